@@ -1,0 +1,53 @@
+// Command epbench measures the dispatch and combine steps of expert parallelism.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"epbench/internal/ep"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	code := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	os.Exit(code)
+}
+
+// run is the only place that turns an error into an exit code.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := newRootCommand()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	parsed := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := cmd.ValidateRequiredFlags(); err != nil {
+			return err
+		}
+		err := cmd.ValidateFlagGroups()
+		parsed = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return ep.ExitOK
+	case !parsed:
+		fmt.Fprintf(stderr, "epbench: %v\nSee '%s --help'.\n", err, cmd.CommandPath())
+		return ep.ExitInput
+	case ctx.Err() != nil:
+		fmt.Fprintln(stderr, "epbench: interrupted")
+		return ep.ExitInterrupted
+	default:
+		fmt.Fprintf(stderr, "epbench: %v\n", err)
+		return ep.ExitCode(err)
+	}
+}

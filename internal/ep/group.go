@@ -1,0 +1,44 @@
+package ep
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+)
+
+// Group is one rank's handle on the ranks of a run. Its methods are collective: every rank calls
+// them in the same order. They fail with the context's cause once the run is aborted.
+type Group interface {
+	Rank() int
+	Size() int
+	// AllGather returns every rank's message, by rank.
+	AllGather(ctx context.Context, message []byte) ([][]byte, error)
+	// Connect opens an authenticated TCP connection to each of peers, which must list this rank
+	// too. The result is indexed by rank, and nil elsewhere. The caller closes the connections.
+	Connect(ctx context.Context, peers []int) ([]*net.TCPConn, error)
+}
+
+// Barrier returns once every rank has called it.
+func Barrier(ctx context.Context, g Group) error {
+	_, err := g.AllGather(ctx, nil)
+	return err
+}
+
+// Gather returns every rank's value, by rank.
+func Gather[T any](ctx context.Context, g Group, mine T) ([]T, error) {
+	message, err := json.Marshal(mine)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := g.AllGather(ctx, message)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, len(messages))
+	for rank, message := range messages {
+		if err := json.Unmarshal(message, &values[rank]); err != nil {
+			return nil, Machinef("rank %d sent a message that cannot be read: %w", rank, err)
+		}
+	}
+	return values, nil
+}
