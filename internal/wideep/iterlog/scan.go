@@ -1,0 +1,128 @@
+package iterlog
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"epbench/internal/ep"
+	"epbench/internal/wideep/serving"
+)
+
+// The decode iterations at each end of a log that count as ramp up and ramp down.
+const (
+	rampUp   = 50
+	rampDown = 10
+)
+
+// maxBatches bounds memory. A server has a few batch shapes for each request count.
+const maxBatches = 1 << 18
+
+// position orders a log's iterations by number, and those of one number as the file has them.
+type position struct{ iter, index int }
+
+func (p position) compare(q position) int {
+	return cmp.Or(cmp.Compare(p.iter, q.iter), cmp.Compare(p.index, q.index))
+}
+
+type step struct {
+	position
+	batch                batch
+	seconds, deviceMilli float64
+}
+
+// tally sums steps.
+type tally struct {
+	steps, deviceSteps   int
+	seconds, deviceMilli float64
+}
+
+func (t *tally) add(u tally) {
+	t.steps += u.steps
+	t.deviceSteps += u.deviceSteps
+	t.seconds += u.seconds
+	t.deviceMilli += u.deviceMilli
+}
+
+// digest is all that one pass keeps of a log. Only the two ramps are held step by step, so the
+// result is that of sorting the log, without the memory.
+type digest struct {
+	path                        string
+	iterations, decode, damaged int
+	head, tail                  []step // sorted
+	batches                     map[batch]tally
+}
+
+// eachIteration returns the number of damaged lines. It stops at the first error from check.
+func eachIteration(ctx context.Context, path string, visit func(*iteration), check func() error) (damaged int, err error) {
+	var scratch iteration
+	err = serving.EachLine(ctx, path, func(line []byte) error {
+		damaged += parseLine(line, visit, &scratch)
+		return check()
+	})
+	return damaged, err
+}
+
+func scan(ctx context.Context, path string) (*digest, error) {
+	d := &digest{path: path, batches: map[batch]tally{}}
+	var err error
+	d.damaged, err = eachIteration(ctx, path, d.add, func() error {
+		if len(d.batches) > maxBatches {
+			return ep.Inputf("%s: more than %d different batches; is it one server's log?", path, maxBatches)
+		}
+		return nil
+	})
+	return d, err
+}
+
+func (d *digest) add(it *iteration) {
+	d.iterations++
+	if it.ctxTokens != 0 {
+		return
+	}
+	s := step{position{it.iter, d.decode}, it.batch, it.seconds, it.previousDeviceMilli}
+	d.decode++
+	if len(d.head) < rampUp || s.compare(d.head[rampUp-1].position) < 0 {
+		if d.head = insert(d.head, s); len(d.head) <= rampUp {
+			return
+		}
+		s, d.head = d.head[rampUp], d.head[:rampUp]
+	}
+	if d.tail = insert(d.tail, s); len(d.tail) <= rampDown {
+		return
+	}
+	s = d.tail[0]
+	d.tail = slices.Delete(d.tail, 0, 1)
+
+	sum := d.batches[s.batch]
+	sum.add(tally{steps: 1, seconds: s.seconds, deviceMilli: s.deviceMilli})
+	if s.deviceMilli > 0 {
+		sum.deviceSteps++
+	}
+	d.batches[s.batch] = sum
+}
+
+func insert(sorted []step, s step) []step {
+	i := len(sorted)
+	for i > 0 && s.compare(sorted[i-1].position) < 0 {
+		i--
+	}
+	return slices.Insert(sorted, i, s)
+}
+
+// between reports whether p lies between the ramps.
+func (d *digest) between(p position) bool {
+	return len(d.batches) > 0 && p.compare(d.head[rampUp-1].position) > 0 && p.compare(d.tail[0].position) < 0
+}
+
+// commonest returns the batch with the most steps among those that ok accepts.
+func (d *digest) commonest(ok func(batch) bool) (best batch, found bool) {
+	for b, sum := range d.batches {
+		better := cmp.Or(cmp.Compare(sum.steps, d.batches[best].steps),
+			cmp.Compare(b.requests, best.requests), cmp.Compare(b.tokens, best.tokens)) > 0
+		if b.requests > 0 && ok(b) && (!found || better) {
+			best, found = b, true
+		}
+	}
+	return best, found
+}

@@ -1,0 +1,68 @@
+package serving
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"io"
+	"os"
+
+	"epbench/internal/userfile"
+)
+
+// maxLineBytes is far above any line that carries a figure. Longer ones arrive in pieces.
+const maxLineBytes = 1 << 20
+
+// EachLine streams the lines of a log, which may be gzipped, in constant memory. A carriage
+// return ends a line too, as after a progress bar. The slice is valid only during the call.
+func EachLine(ctx context.Context, path string, visit func(line []byte) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return userfile.Describe(path, err)
+	}
+	defer file.Close()
+	buffered := bufio.NewReaderSize(file, 256<<10)
+	var stream io.Reader = buffered
+	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
+		if stream, err = gzip.NewReader(buffered); err != nil {
+			return userfile.Describe(path, err)
+		}
+	}
+	lines := bufio.NewReaderSize(returnsAsNewlines{ctx, userfile.Decode(stream)}, maxLineBytes)
+	for {
+		line, err := lines.ReadSlice('\n')
+		if line = bytes.TrimSuffix(line, []byte("\n")); len(line) > 0 {
+			if err := visit(line); err != nil {
+				return err
+			}
+		}
+		switch err {
+		case nil, bufio.ErrBufferFull:
+		case io.EOF:
+			return nil
+		default:
+			return userfile.Describe(path, err)
+		}
+	}
+}
+
+// returnsAsNewlines turns each CR into LF, and stops once ctx is done.
+type returnsAsNewlines struct {
+	ctx    context.Context
+	source io.Reader
+}
+
+func (r returnsAsNewlines) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := r.source.Read(p)
+	for rest := p[:n]; ; {
+		i := bytes.IndexByte(rest, '\r')
+		if i < 0 {
+			return n, err
+		}
+		rest[i], rest = '\n', rest[i+1:]
+	}
+}
