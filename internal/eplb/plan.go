@@ -1,0 +1,60 @@
+package eplb
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+)
+
+// LayerLoad holds each expert's load in one layer. Layer numbers count dense layers too.
+type LayerLoad struct {
+	Layer int
+	Load  []float64
+}
+
+// Plan holds a placement for each layer of a model.
+type Plan struct {
+	Spec   Spec
+	Layers []LayerPlan
+}
+
+// LayerPlan is one layer's placement, with the hottest rank's load over the mean before and after.
+type LayerPlan struct {
+	Layer         int
+	Placement     Placement
+	Before, After float64
+}
+
+// PlaceAll places each layer on its own.
+func PlaceAll(layers []LayerLoad, s Spec) (Plan, error) {
+	plan := Plan{Spec: s}
+	for _, layer := range layers {
+		placement, err := Place(layer.Load, s)
+		if err != nil {
+			return Plan{}, err
+		}
+		plan.Layers = append(plan.Layers, LayerPlan{
+			Layer: layer.Layer, Placement: placement,
+			Before: InOrderImbalance(layer.Load, s.Ranks), After: placement.Imbalance(layer.Load, s.Ranks),
+		})
+	}
+	return plan, nil
+}
+
+// YAML is the static balancer file that TensorRT-LLM loads through moe_config.load_balancer.
+func (p Plan) YAML() []byte {
+	var text bytes.Buffer
+	fmt.Fprintf(&text, "# For expert-parallel size %d. Written by epbench.\n", p.Spec.Ranks)
+	fmt.Fprintf(&text, "num_slots: %d\nlayer_updates_per_iter: 0\ninitial_global_assignments:\n", p.Spec.Slots)
+	for _, layer := range p.Layers {
+		fmt.Fprintf(&text, "  %d: [", layer.Layer)
+		for slot, expert := range layer.Placement {
+			if slot > 0 {
+				text.WriteString(", ")
+			}
+			text.WriteString(strconv.Itoa(expert))
+		}
+		text.WriteString("]\n")
+	}
+	return text.Bytes()
+}
