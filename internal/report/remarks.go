@@ -1,0 +1,132 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"epbench/internal/ep"
+	"epbench/internal/result"
+)
+
+// Remarks lists a run's errors, warnings, skipped cases, notes and scale statistics. Each is said
+// once, after the cases that it applies to unless that is all of them.
+func Remarks(run result.Run) Facts {
+	cases := casesOf(run.Results)
+	keys := Keys(cases)
+	var facts Facts
+	add := func(name string, texts func(result.Result) []string) {
+		order, members := groupByText(run.Results, texts)
+		for _, text := range order {
+			facts = append(facts, Fact{name, joinPresent(": ", scope(cases, keys, members[text]), text)})
+		}
+	}
+	add("Error", func(r result.Result) []string { return []string{r.Error} })
+	if run.Error != "" {
+		facts = append(facts, Fact{"Error", "the run ended early: " + withoutRepeat(run)})
+	}
+	add("Warning", func(r result.Result) []string { return r.Warnings })
+	facts = append(facts, skippedFacts(run)...)
+	add("Note", func(r result.Result) []string { return append(slices.Clone(r.Notes), repeatsText(r)) })
+	add("Scales", func(r result.Result) []string { return []string{scalesText(r.ScaleStats)} })
+	return facts
+}
+
+// withoutRepeat shortens a run's error where it quotes the last case's.
+func withoutRepeat(run result.Run) string {
+	if n := len(run.Results); n > 0 && run.Results[n-1].Error != "" && strings.Contains(run.Error, run.Results[n-1].Error) {
+		return "the last case failed"
+	}
+	return run.Error
+}
+
+// groupByText gives the texts in order of first use, and for each the indexes of its items.
+func groupByText[T any](items []T, texts func(T) []string) (order []string, members map[string][]int) {
+	members = map[string][]int{}
+	for i, item := range items {
+		for _, text := range texts(item) {
+			if n := len(members[text]); text == "" || n > 0 && members[text][n-1] == i {
+				continue
+			} else if n == 0 {
+				order = append(order, text)
+			}
+			members[text] = append(members[text], i)
+		}
+	}
+	return order, members
+}
+
+// scope names some of the cases: by a setting that picks out just those, or else by their numbers.
+func scope(cases []ep.Case, keys []Setting, members []int) string {
+	switch len(members) {
+	case len(cases):
+		return ""
+	case 1:
+		return fmt.Sprintf("#%d (%s)", members[0]+1, Label(cases[members[0]], keys))
+	}
+	for _, key := range keys {
+		values := distinct(members, func(i int) string { return key.Value(cases[i]) })
+		picked := 0
+		for _, c := range cases {
+			if slices.Contains(values, key.Value(c)) {
+				picked++
+			}
+		}
+		if picked == len(members) && !slices.Contains(values, "") {
+			return key.say(strings.Join(values, ", "))
+		}
+	}
+	return caseNumbers(members)
+}
+
+func caseNumbers(indexes []int) string {
+	numbers := make([]int, len(indexes))
+	for i, index := range indexes {
+		numbers[i] = index + 1
+	}
+	return "#" + Ranges(numbers)
+}
+
+func skippedFacts(run result.Run) Facts {
+	cases := make([]ep.Case, len(run.Skipped))
+	for i, skipped := range run.Skipped {
+		cases[i] = skipped.Case
+	}
+	all := append(cases, casesOf(run.Results)...)
+	keys := Keys(all)
+	perKernelType := map[ep.KernelType]int{}
+	for _, c := range all {
+		perKernelType[c.KernelType]++
+	}
+	order, members := groupByText(run.Skipped, func(s result.Skipped) []string { return []string{s.Reason} })
+	var facts Facts
+	for _, reason := range order {
+		skipped := map[ep.KernelType]int{}
+		for _, i := range members[reason] {
+			skipped[cases[i].KernelType]++
+		}
+		names := distinct(members[reason], func(i int) string {
+			if kernelType := cases[i].KernelType; skipped[kernelType] == perKernelType[kernelType] {
+				return string(kernelType)
+			}
+			return "(" + Label(cases[i], keys) + ")"
+		})
+		facts = append(facts, Fact{"Skipped", strings.Join(names, ", ") + ": " + reason})
+	}
+	return facts
+}
+
+func repeatsText(r result.Result) string {
+	if r.RepeatedChoices == 0 {
+		return ""
+	}
+	return Count(r.RepeatedChoices, "choice") + " repeated an expert that the token had already chosen"
+}
+
+func scalesText(s *result.ScaleStats) string {
+	if s == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s of blocks and %s of rows pass fp8's 448; a row's largest magnitude: p50 %s, p90 %s, p99 %s, max %s",
+		Percent(s.BlocksAbove), Percent(s.RowsAbove), Number(s.P50), Number(s.P90), Number(s.P99), Number(s.Max))
+}

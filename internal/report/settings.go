@@ -1,0 +1,180 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"epbench/internal/ep"
+)
+
+// Setting is one thing that cases may share or differ in.
+type Setting struct {
+	// Name heads its column.
+	Name string
+	// Value is empty where the setting is not in use.
+	Value func(ep.Case) string
+	// Incidental settings do not change the work that a case does.
+	Incidental bool
+	// line names the header's line that holds the setting when all cases share it.
+	line string
+	// phrase has a %s for the value, and "(s)" after a noun that the value counts.
+	phrase string
+	// swept settings are those that take lists.
+	swept, numeric bool
+}
+
+// The settings that tables always have a column for.
+var (
+	KernelTypeSetting = Setting{Name: "kernel type", phrase: "%s", swept: true, Value: func(c ep.Case) string { return string(c.KernelType) }}
+	TokensSetting     = Setting{Name: "tokens", phrase: "%s token(s)", swept: true, numeric: true, Value: func(c ep.Case) string { return strconv.Itoa(c.MaxTokens) }}
+)
+
+// Settings describes all of a case, in the order of columns and of the header's phrases.
+var Settings = []Setting{
+	KernelTypeSetting,
+	{Name: "routing", line: "Routing", phrase: "%s", swept: true, Value: func(c ep.Case) string { return string(c.Routing) }},
+	{Name: "trace", line: "Routing", phrase: "from %s", Value: func(c ep.Case) string { return c.RoutingTrace }},
+	{Name: "layer", line: "Routing", phrase: "layer %s", numeric: true, Value: func(c ep.Case) string { return optional(c.Layer) }},
+	{Name: "skew", line: "Routing", phrase: "skew %s", numeric: true, Value: func(c ep.Case) string { return unless(0, c.Skew) }},
+	{Name: "groups", line: "Routing", phrase: "%s expert groups", Value: groups},
+	{Name: "seed", line: "Routing", phrase: "seed %s", numeric: true, Incidental: true, Value: func(c ep.Case) string { return fmt.Sprint(c.Seed) }},
+	{Name: "ranks", phrase: "%s rank(s)", numeric: true, Value: func(c ep.Case) string { return unless(0, c.WorldSize) }},
+	{Name: "nodes", phrase: "%s node(s)", numeric: true, Value: func(c ep.Case) string { return unless(0, c.Nodes) }},
+	{Name: "node sizes", line: "Shape", phrase: "nodes of %s ranks", Value: unevenNodes},
+	{Name: "model", line: "Shape", phrase: "%s", Incidental: true, Value: func(c ep.Case) string { return c.Model }},
+	{Name: "hidden", line: "Shape", phrase: "hidden %s", numeric: true, Value: func(c ep.Case) string { return unless(0, c.HiddenDim) }},
+	{Name: "experts", line: "Shape", phrase: "%s expert(s) in all", numeric: true, Value: func(c ep.Case) string { return unless(0, c.NumExperts) }},
+	{Name: "top-k", line: "Shape", phrase: "top-%s", numeric: true, Value: func(c ep.Case) string { return unless(0, c.TopK) }},
+	{Name: "slots", line: "Shape", phrase: "%s slots", swept: true, numeric: true, Value: func(c ep.Case) string { return unless(0, c.NumSlots) }},
+	{Name: "placement", line: "Shape", phrase: "%s placement", Value: func(c ep.Case) string { return joinPresent("/", string(c.Policy), string(c.EPLBScope)) }},
+	{Name: "tokens by rank", line: "Shape", phrase: "tokens by rank %s", Value: func(c ep.Case) string { return spaced(c.TokensPerRank) }},
+	{Name: "receive cap", line: "Shape", phrase: "at most %s rows received", numeric: true, Value: func(c ep.Case) string { return unless(0, c.MaxRecvTotalTokens) }},
+	{Name: "dtype", line: "Data", phrase: "dispatch in %s", Value: func(c ep.Case) string { return string(c.DType) }},
+	{Name: "scales", line: "Data", phrase: "%s scale(s) a row", numeric: true, Value: func(c ep.Case) string { return unless(0, c.ScaleDim) }},
+	{Name: "combine dtype", line: "Data", phrase: "combine in %s", Value: func(c ep.Case) string { return string(c.CombineDType) }},
+	{Name: "quantisation", line: "Data", phrase: "sent as %s", Value: func(c ep.Case) string { return unless(ep.QuantNone, c.QuantType) }},
+	{Name: "zero-copy", line: "Data", phrase: "zero-copy %s", Value: func(c ep.Case) string { return either(c.ZeroCopy, "on", "off") }},
+	{Name: "expert counts", line: "Data", phrase: "expert counts %s", Value: func(c ep.Case) string { return either(c.LocalExpertCount, "on", "") }},
+	{Name: "inputs", line: "Data", phrase: "%s inputs", Value: inputs},
+	{Name: "cache", line: "Timing", phrase: "%s cache", Value: func(c ep.Case) string { return string(c.Cache) }},
+	{Name: "samples", line: "Timing", phrase: "%s sample(s)", numeric: true, Incidental: true, Value: func(c ep.Case) string { return unless(0, c.Iters) }},
+	{Name: "rounds", line: "Timing", phrase: "%s round(s) a sample", numeric: true, Incidental: true, Value: func(c ep.Case) string { return unless(0, c.GraphReplayIters) }},
+	{Name: "warm-up", line: "Timing", phrase: "%s warm-up round(s)", numeric: true, Incidental: true, Value: func(c ep.Case) string { return optional(c.Warmup) }},
+	TokensSetting,
+}
+
+// Column is the setting's heading in a table.
+func (s Setting) Column() Column { return Column{Name: s.Name, Left: !s.numeric} }
+
+// Cell is the setting's value in a table.
+func (s Setting) Cell(c ep.Case) string { return either(s.Value(c) == "", Absent, s.Value(c)) }
+
+// Phrase says the setting in words, such as "128 tokens". It is empty where the value is.
+func (s Setting) Phrase(c ep.Case) string { return s.say(s.Value(c)) }
+
+func (s Setting) say(value string) string {
+	if value == "" {
+		return ""
+	}
+	return fmt.Sprintf(strings.Replace(s.phrase, "(s)", either(value == "1", "", "s"), 1), value)
+}
+
+// Varies reports whether the cases differ in the setting.
+func (s Setting) Varies(cases []ep.Case) bool {
+	return slices.ContainsFunc(cases, func(c ep.Case) bool { return s.Value(c) != s.Value(cases[0]) })
+}
+
+// Keys returns the settings that name a case among these: the kernel type, the tokens, and what
+// else differs, unless it only follows from the kernel type, as emulated nodes do.
+func Keys(cases []ep.Case) []Setting {
+	keys, _ := splitSettings(cases)
+	return keys
+}
+
+// splitSettings also returns the settings that differ but follow from the kernel type.
+func splitSettings(cases []ep.Case) (keys, following []Setting) {
+	for _, s := range Settings {
+		switch {
+		case s.Name == KernelTypeSetting.Name || s.Name == TokensSetting.Name:
+			keys = append(keys, s)
+		case !s.Varies(cases):
+		case s.Name == "nodes" && s.followsKernelType(cases):
+			following = append(following, s)
+		default:
+			keys = append(keys, s)
+		}
+	}
+	return keys, following
+}
+
+func (s Setting) followsKernelType(cases []ep.Case) bool {
+	values := map[ep.KernelType]string{}
+	for _, c := range cases {
+		if value, seen := values[c.KernelType]; seen && value != s.Value(c) {
+			return false
+		}
+		values[c.KernelType] = s.Value(c)
+	}
+	return true
+}
+
+// Label names a case by the given settings: "IntraNode, random, 128 tokens".
+func Label(c ep.Case, settings []Setting) string {
+	phrases := make([]string, len(settings))
+	for i, s := range settings {
+		phrases[i] = s.Phrase(c)
+	}
+	return joinPresent(", ", phrases...)
+}
+
+// SharedFacts gives the header's lines for the settings that all the cases share.
+func SharedFacts(cases []ep.Case) Facts {
+	if len(cases) == 0 {
+		return nil
+	}
+	var facts Facts
+	for _, line := range []string{"Shape", "Routing", "Data", "Timing"} {
+		shared := slices.DeleteFunc(slices.Clone(Settings), func(s Setting) bool { return s.line != line || s.Varies(cases) })
+		facts = append(facts, Fact{line, Label(cases[0], shared)})
+	}
+	return facts
+}
+
+func groups(c ep.Case) string {
+	if c.ExpertGroups == 0 || c.Routing != ep.Grouped {
+		return ""
+	}
+	return fmt.Sprintf("%d of %d", c.GroupsPerToken, c.ExpertGroups)
+}
+
+func unevenNodes(c ep.Case) string { return either(c.NodeSizes.Even(), "", spaced(c.NodeSizes)) }
+
+func inputs(c ep.Case) string {
+	return joinPresent(" ",
+		unless(ep.Exact, c.InputDist),
+		either(c.InputScale == 0 || c.InputScale == 1, "", fmt.Sprintf("×%g", c.InputScale)),
+		either(c.InputShift == 0, "", fmt.Sprintf("%+g", c.InputShift)),
+		either(c.ForceScaleActive, "scale-forcing", ""))
+}
+
+func either(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}
+
+func unless[T comparable](usual, value T) string {
+	return either(value == usual, "", fmt.Sprint(value))
+}
+
+func optional(n *int) string {
+	if n == nil {
+		return ""
+	}
+	return strconv.Itoa(*n)
+}
+
+func spaced(numbers []int) string { return strings.Trim(fmt.Sprint(numbers), "[]") }
