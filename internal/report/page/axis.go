@@ -1,0 +1,122 @@
+package page
+
+import (
+	"math"
+	"slices"
+	"strconv"
+
+	"gonum.org/v1/plot"
+)
+
+// Axis describes one axis of a Plot.
+type Axis struct {
+	// Label names the quantity and its unit.
+	Label string
+	// Log makes the scale logarithmic, and leaves out points at or below 0.
+	// A linear scale starts at 0 unless Loose is set.
+	Log, Loose bool
+	// AtPoints puts the ticks at the points' own values, as suits token counts.
+	AtPoints bool
+	// Whole keeps the ticks on whole numbers, as suits ranks.
+	Whole bool
+}
+
+// An axis has at most this many ticks, so that their labels do not touch.
+const maxTicks = 8
+
+func (a Axis) shows(value float64) bool { return drawable(value) && (!a.Log || value > 1e-100) }
+
+// apply sets an axis's range and ticks for the values that it has to show.
+func (a Axis) apply(axis *plot.Axis, values []float64) {
+	low, high := slices.Min(values), slices.Max(values)
+	var ticks []float64
+	switch {
+	case a.Log:
+		margin := math.Max(math.Pow(high/low, 0.05), 1.15)
+		axis.Scale, axis.Min, axis.Max = plot.LogScale{}, low/margin, high*margin
+		ticks = logTicks(axis.Min, axis.Max)
+	case a.Whole:
+		axis.Min, axis.Max = low-0.5, high+0.5
+		ticks = wholeTicks(axis.Min, axis.Max)
+	default:
+		if !a.Loose {
+			low, high = min(low, 0), max(high, 0)
+		}
+		margin := max((high-low)*0.06, math.Abs(high)*1e-3)
+		if margin < 1e-100 {
+			margin = 1
+		}
+		axis.Min, axis.Max = low-margin, high+margin
+		if low == 0 {
+			axis.Min = 0
+		}
+		ticks = linearTicks(axis.Min, axis.Max)
+	}
+	if a.AtPoints {
+		ticks = spreadOut(axis, values)
+	}
+	axis.Tick.Marker = labelled(ticks)
+}
+
+func labelled(values []float64) plot.ConstantTicks {
+	ticks := make(plot.ConstantTicks, len(values))
+	for i, value := range values {
+		ticks[i] = plot.Tick{Value: value, Label: strconv.FormatFloat(value+0, 'g', 9, 64)}
+	}
+	return ticks
+}
+
+func multiples(step, low, high float64) []float64 {
+	var ticks []float64
+	for n := math.Ceil(low / step); n*step <= high && len(ticks) <= maxTicks; n++ {
+		ticks = append(ticks, n*step)
+	}
+	return ticks
+}
+
+// linearTicks steps by 1, 2 or 5 times a power of ten.
+func linearTicks(low, high float64) []float64 {
+	least := (high - low) / (maxTicks - 2)
+	decade := math.Pow(10, math.Floor(math.Log10(least)))
+	for _, factor := range []float64{1, 2, 5} {
+		if factor*decade >= least {
+			return multiples(factor*decade, low, high)
+		}
+	}
+	return multiples(10*decade, low, high)
+}
+
+// wholeTicks steps by a power of two, which tends to mark where nodes start.
+func wholeTicks(low, high float64) []float64 {
+	return multiples(math.Pow(2, max(0, math.Ceil(math.Log2((high-low)/(maxTicks+1))))), low, high)
+}
+
+func logTicks(low, high float64) []float64 {
+	if high/low < 6 {
+		return linearTicks(low, high)
+	}
+	factors, stride := []float64{1, 2, 5}, 1.0
+	if decades := math.Log10(high / low); decades > 2.7 {
+		factors, stride = factors[:1], math.Ceil(decades/maxTicks)
+	}
+	var ticks []float64
+	for exponent := math.Floor(math.Log10(low)); exponent <= math.Log10(high); exponent += stride {
+		for _, factor := range factors {
+			if tick := factor * math.Pow(10, exponent); tick >= low && tick <= high {
+				ticks = append(ticks, tick)
+			}
+		}
+	}
+	return ticks
+}
+
+// spreadOut keeps those of the values that lie far enough apart on the axis.
+func spreadOut(axis *plot.Axis, values []float64) []float64 {
+	var ticks []float64
+	for _, value := range slices.Sorted(slices.Values(values)) {
+		if len(ticks) == 0 || axis.Norm(value)-axis.Norm(ticks[len(ticks)-1]) >= 0.11 {
+			ticks = append(ticks, value)
+		}
+	}
+	return ticks
+}

@@ -1,0 +1,134 @@
+package page
+
+import (
+	"slices"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+)
+
+// Plot is a chart of lines and points. Its legend stands below it, where it hides no data.
+type Plot struct {
+	Title, Caption string
+	X, Y           Axis
+	Series         []Series
+	// Wide gives the chart the page's whole width.
+	Wide bool
+}
+
+// Mark says how a series is drawn.
+type Mark int
+
+// The marks.
+const (
+	LineAndPoints Mark = iota
+	Line
+	Points
+	// Dashed suits a limit or a reference. A lone point becomes a short level dash.
+	Dashed
+)
+
+// Series is a set of points, joined in the order given.
+type Series struct {
+	// Name is its entry in the legend; a series without one has none.
+	Name   string
+	Points []Point
+	Mark   Mark
+	// Style, from 0, picks the colour and the shape together, so that neither alone has to be seen.
+	Style int
+}
+
+// Point is a point of a series. One that its axes cannot show, such as NaN, is left out.
+type Point struct {
+	X, Y float64
+	// Label is written beside the point.
+	Label string
+}
+
+func (c Plot) figure() (figure, error) {
+	f := figure{Title: c.Title, Caption: c.Caption, Wide: c.Wide}
+	p := newPlot(c.X.Label, c.Y.Label)
+	p.Add(lightGrid())
+	var xs, ys []float64
+	for _, series := range c.Series {
+		series.Points = slices.DeleteFunc(slices.Clone(series.Points), func(at Point) bool { return !c.X.shows(at.X) || !c.Y.shows(at.Y) })
+		if len(series.Points) == 0 {
+			continue
+		}
+		for _, at := range series.Points {
+			xs, ys = append(xs, at.X), append(ys, at.Y)
+		}
+		p.Add(seriesPlotter{series})
+		if series.Name != "" {
+			swatch, err := inlineSVG(22, 10, series.drawSwatch)
+			if err != nil {
+				return figure{}, err
+			}
+			f.Legend = append(f.Legend, legendEntry{series.Name, swatch})
+		}
+	}
+	if len(xs) == 0 {
+		return figure{}, nil
+	}
+	c.X.apply(&p.X, xs)
+	c.Y.apply(&p.Y, ys)
+	width := chartWidth
+	if c.Wide {
+		width = wideWidth
+	}
+	var err error
+	f.SVG, err = inlineSVG(width, chartHeight, func(canvas draw.Canvas) { p.Draw(draw.Crop(canvas, 2, -4, 2, -2)) })
+	return f, err
+}
+
+func (s Series) drawSwatch(canvas draw.Canvas) {
+	y := canvas.Center().Y
+	s.draw(canvas, []vg.Point{{X: canvas.Min.X, Y: y}, {X: canvas.Max.X, Y: y}}, []vg.Point{canvas.Center()})
+}
+
+func (s Series) draw(canvas draw.Canvas, line, points []vg.Point) {
+	colour := Palette[s.Style%len(Palette)]
+	switch s.Mark {
+	case LineAndPoints, Line:
+		canvas.StrokeLines(draw.LineStyle{Color: colour, Width: 1.4}, line)
+	case Dashed:
+		if len(line) == 1 {
+			line = []vg.Point{line[0].Sub(vg.Point{X: 14}), line[0].Add(vg.Point{X: 14})}
+		}
+		canvas.StrokeLines(draw.LineStyle{Color: colour, Width: 1, Dashes: []vg.Length{4, 2.5}}, line)
+	}
+	if s.Mark == LineAndPoints || s.Mark == Points || s.Mark == Line && len(line) == 1 {
+		glyph := draw.GlyphStyle{Color: colour, Radius: 2.8, Shape: shapes[s.Style%len(shapes)]}
+		if len(points) > 32 {
+			glyph.Radius = 1.7
+		}
+		for _, at := range points {
+			canvas.DrawGlyph(glyph, at)
+		}
+	}
+}
+
+type seriesPlotter struct{ Series }
+
+// Plot implements plot.Plotter.
+func (s seriesPlotter) Plot(canvas draw.Canvas, p *plot.Plot) {
+	x, y := p.Transforms(&canvas)
+	points := make([]vg.Point, len(s.Points))
+	for i, at := range s.Points {
+		points[i] = vg.Point{X: x(at.X), Y: y(at.Y)}
+	}
+	s.draw(canvas, points, points)
+	for i, at := range s.Points {
+		// A label reaches towards the middle, so that the chart's edge does not cut it.
+		style, offset := p.X.Tick.Label, vg.Point{X: 5, Y: 2}
+		style.Font, style.XAlign, style.YAlign = sans(9), draw.XLeft, draw.YBottom
+		if points[i].X > canvas.Center().X {
+			style.XAlign, offset.X = draw.XRight, -offset.X
+		}
+		if points[i].Y > canvas.Max.Y-12 {
+			style.YAlign, offset.Y = draw.YTop, -offset.Y
+		}
+		canvas.FillText(style, points[i].Add(offset), at.Label)
+	}
+}
