@@ -1,0 +1,103 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"epbench/internal/ep"
+)
+
+// maxListed is the most items that a message lists.
+const maxListed = 8
+
+// findRejection returns the first rank's refusal of its flags. It names the ranks that share it,
+// unless all do.
+func findRejection(hellos []hello) *fault {
+	first := slices.IndexFunc(hellos, func(h hello) bool { return h.Rejected != nil })
+	if first < 0 {
+		return nil
+	}
+	f := &fault{Code: hellos[first].Rejected.Code, Text: hellos[first].Rejected.Text}
+	alike := slices.DeleteFunc(slices.Clone(hellos), func(h hello) bool { return h.Rejected == nil || h.Rejected.Text != f.Text })
+	if len(alike) < len(hellos) {
+		f.Origin = nameRanks(alike)
+	}
+	return f
+}
+
+// compareSettings names the settings that differ, with their values and who holds them.
+func compareSettings(hellos []hello) error {
+	var names []string
+	values := map[string][]string{} // by name, then in the order of hellos
+	for i, h := range hellos {
+		for _, s := range h.Settings {
+			if values[s.Name] == nil {
+				names, values[s.Name] = append(names, s.Name), make([]string, len(hellos))
+			}
+			values[s.Name][i] = s.Value
+		}
+	}
+	var differences []string
+	for _, name := range names {
+		var distinct []string
+		holders := map[string][]hello{}
+		for i, value := range values[name] {
+			if holders[value] == nil {
+				distinct = append(distinct, value)
+			}
+			holders[value] = append(holders[value], hellos[i])
+		}
+		if len(distinct) > 1 {
+			for i, value := range distinct {
+				distinct[i] = fmt.Sprintf("%.200s (%s)", cmp.Or(value, "not set"), nameRanks(holders[value]))
+			}
+			differences = append(differences, name+": "+abridge(distinct))
+		}
+	}
+	if len(differences) == 0 {
+		return nil
+	}
+	return ep.Inputf("ranks disagree on %s; start all ranks with the same program and flags", strings.Join(differences, "; and on "))
+}
+
+// nameRanks words a set of ranks: "ranks 0-2, 5 on node1, node2".
+func nameRanks(hellos []hello) string {
+	var tasks []int
+	var hosts []string
+	for _, h := range hellos {
+		if tasks = append(tasks, h.Task); !slices.Contains(hosts, h.Host) {
+			hosts = append(hosts, h.Host)
+		}
+	}
+	return plural("rank", tasks) + " on " + abridge(hosts)
+}
+
+// plural words numbers with their noun, and joins runs: "rank 3", "ranks 0-2, 5".
+func plural(noun string, numbers []int) string {
+	var runs []string
+	for first := 0; first < len(numbers); {
+		last := first
+		for last+1 < len(numbers) && numbers[last+1] == numbers[last]+1 {
+			last++
+		}
+		text := strconv.Itoa(numbers[first])
+		if last > first {
+			text += "-" + strconv.Itoa(numbers[last])
+		}
+		runs, first = append(runs, text), last+1
+	}
+	if len(numbers) > 1 {
+		noun += "s"
+	}
+	return noun + " " + abridge(runs)
+}
+
+func abridge(items []string) string {
+	if len(items) > maxListed {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:maxListed], ", "), len(items)-maxListed)
+	}
+	return strings.Join(items, ", ")
+}
