@@ -21,11 +21,6 @@ type batch struct{ requests, tokens int }
 
 var iterKey = []byte("iter = ")
 
-// IsIteration reports whether a line of a worker's log describes an iteration.
-func IsIteration(line []byte) bool {
-	return bytes.Contains(line, iterKey) && bytes.Contains(line, []byte("global_rank = "))
-}
-
 // parseLine visits the iterations in a line: two ranks that write at once can share one.
 // It returns how many were cut short or garbled.
 func parseLine(line []byte, visit func(*iteration), scratch *iteration) (damaged int) {

@@ -3,17 +3,11 @@ package serving
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"math"
 	"regexp"
 	"strconv"
 	"strings"
 )
-
-// Announcement is the line of a bench log that comes before one concurrency's result.
-func Announcement(concurrency, prompts int) string {
-	return fmt.Sprintf("Benchmarking with concurrency %d ... %d prompts", concurrency, prompts)
-}
 
 var (
 	announcement = regexp.MustCompile(`Benchmarking with concurrency (\d{1,9})\b`)

@@ -1,0 +1,77 @@
+package iterlog
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"epbench/internal/userfile"
+)
+
+const iterationsHeader = "concurrency,iter,global_rank,rank,current_requests,total_requests,elapsed_time,timestamp," +
+	"num_scheduled_requests,num_ctx_requests,num_ctx_tokens,num_generation_tokens,throughput_per_user\n"
+
+// Anything else is left out of the CSV, where it could pass for a formula.
+var timestampPattern = regexp.MustCompile(`^\d[\d :./TZ-]*$`)
+
+// SaveIterations writes the iterations behind the rows to a CSV file beside each log, with the
+// columns of process_gen_iterlog.py. It reads the logs a second time.
+func SaveIterations(ctx context.Context, rows []Row) error {
+	var logs []*digest
+	concurrencies := map[*digest]map[batch][]int{}
+	for _, row := range rows {
+		for _, part := range row.parts {
+			if concurrencies[part.digest] == nil {
+				logs, concurrencies[part.digest] = append(logs, part.digest), map[batch][]int{}
+			}
+			for b := range part.kept {
+				concurrencies[part.digest][b] = append(concurrencies[part.digest][b], row.Concurrency)
+			}
+		}
+	}
+	var errs []error
+	for _, log := range logs {
+		errs = append(errs, log.save(ctx, concurrencies[log]))
+	}
+	return errors.Join(errs...)
+}
+
+func (d *digest) save(ctx context.Context, concurrencies map[batch][]int) error {
+	path := strings.TrimSuffix(d.path, ".gz")
+	if ext := filepath.Ext(path); ext == ".txt" || ext == ".log" {
+		path = strings.TrimSuffix(path, ext)
+	}
+	path += ".csv"
+	file, err := os.Create(path)
+	if err != nil {
+		return userfile.Describe(path, err)
+	}
+	out := bufio.NewWriter(file)
+	_, writeErr := out.WriteString(iterationsHeader)
+	index := -1
+	_, err = eachIteration(ctx, d.path, func(it *iteration) {
+		if it.ctxTokens != 0 {
+			return
+		}
+		if index++; index >= d.decode || !d.between(position{it.iter, index}) {
+			return
+		}
+		if !timestampPattern.Match(it.timestamp) {
+			it.timestamp = nil
+		}
+		rate := 0.0
+		if it.seconds > 0 {
+			rate = float64(it.batch.tokens) / it.seconds
+		}
+		for _, concurrency := range concurrencies[it.batch] {
+			_, writeErr = fmt.Fprintf(out, "%d,%d,%d,%d,%d,%d,%v,%s,%d,%d,0,%d,%v\n", concurrency, it.iter, it.globalRank, it.rank,
+				it.rankRequests, it.totalRequests, it.seconds, it.timestamp, it.batch.requests, it.ctxRequests, it.batch.tokens, rate)
+		}
+	}, func() error { return writeErr })
+	return errors.Join(err, out.Flush(), file.Close())
+}
