@@ -51,6 +51,8 @@ type Setup struct {
 	Peer, Network Transport
 	// Lanes is the number of threads in a warp.
 	Lanes int
+	// ResidentBlocks is how many blocks of MaxWarps warps the rank can run at once.
+	ResidentBlocks int
 	// Notes label what a reader must know about the figures, such as a shared GPU.
 	Notes []string
 }

@@ -136,6 +136,12 @@ func (b Batch) Tokens() int { return len(b.IDs) / b.TopK }
 // Token returns the choices of token t.
 func (b Batch) Token(t int) []int32 { return b.IDs[t*b.TopK : (t+1)*b.TopK] }
 
+// Move is the rows of one origin that dispatch carries over one hop. Combine carries as many back.
+type Move struct {
+	Origin, From, To int
+	Rows             int64
+}
+
 // CeilDiv divides and rounds up.
 func CeilDiv[T int | int64](a, b T) T { return (a + b - 1) / b }
 

@@ -1,0 +1,155 @@
+package routing
+
+import (
+	"slices"
+
+	"epbench/internal/ep"
+)
+
+// Traffic is what one round of a routing puts on each path.
+type Traffic struct {
+	// Delivered counts the rows that each origin has for each destination.
+	Delivered [][]int64
+	// Moves lists every hop that carries rows, by origin.
+	Moves []ep.Move
+	// Rows is summed over ranks and hops. Combine carries as many rows as dispatch, the other way.
+	Rows PathRows
+	// Busiest is the most rows that one rank sends, or receives, on each path.
+	Busiest PathRows
+	// Repeated counts choices of a slot that the token had already chosen.
+	Repeated int64
+}
+
+// PathRows splits a number of rows by how far they travel.
+type PathRows struct{ Local, Peer, Network int64 }
+
+// CountTraffic follows every rank's batch along the paths of the case's kernel type.
+func CountTraffic(c ep.Case, batch func(rank int) ep.Batch) Traffic {
+	nodeOf := make([]int, c.WorldSize)
+	for rank := range nodeOf {
+		nodeOf[rank] = c.NodeSizes.Node(rank)
+	}
+	t := Traffic{Delivered: make([][]int64, c.WorldSize)}
+	for origin := range c.WorldSize {
+		toRank, toNode := t.countBatch(c, batch(origin), nodeOf)
+		t.Delivered[origin] = toRank
+		t.Moves = append(t.Moves, movesOf(c, origin, toRank, toNode, nodeOf)...)
+	}
+	sent, received := make([]PathRows, c.WorldSize), make([]PathRows, c.WorldSize)
+	for _, move := range t.Moves {
+		for _, total := range []*PathRows{&t.Rows, &sent[move.From], &received[move.To]} {
+			total.add(move, nodeOf)
+		}
+	}
+	for _, rank := range slices.Concat(sent, received) {
+		t.Busiest = PathRows{max(t.Busiest.Local, rank.Local), max(t.Busiest.Peer, rank.Peer), max(t.Busiest.Network, rank.Network)}
+	}
+	return t
+}
+
+// countBatch counts a token once for each rank and each node, however many of its slots they hold.
+func (t *Traffic) countBatch(c ep.Case, batch ep.Batch, nodeOf []int) (toRank, toNode []int64) {
+	toRank, toNode = make([]int64, c.WorldSize), make([]int64, len(c.NodeSizes))
+	rankSaw, nodeSaw := make([]int, c.WorldSize), make([]int, len(c.NodeSizes))
+	slotsPerRank := uint32(c.SlotsPerRank())
+	for token := 1; token <= batch.Tokens(); token++ {
+		ids := batch.Token(token - 1)
+		for k, id := range ids {
+			if id < 0 {
+				continue
+			}
+			rank := uint32(id) / slotsPerRank
+			if rankSaw[rank] == token {
+				if slices.Contains(ids[:k], id) {
+					t.Repeated++
+				}
+				continue
+			}
+			rankSaw[rank] = token
+			toRank[rank]++
+			if node := nodeOf[rank]; nodeSaw[node] != token {
+				nodeSaw[node] = token
+				toNode[node]++
+			}
+		}
+	}
+	if c.KernelType == ep.InterNodeV1LL {
+		for node := range toNode {
+			toNode[node] = int64(batch.Tokens())
+		}
+	}
+	return toRank, toNode
+}
+
+func movesOf(c ep.Case, origin int, toRank, toNode []int64, nodeOf []int) []ep.Move {
+	var moves []ep.Move
+	sender := slices.Repeat([]int{origin}, len(toNode))
+	for node, rows := range toNode {
+		if c.KernelType.TwoHop() && node != nodeOf[origin] && rows > 0 {
+			sender[node] = c.NodeSizes.Forwarder(origin, node)
+			moves = append(moves, ep.Move{Origin: origin, From: origin, To: sender[node], Rows: rows})
+		}
+	}
+	for rank, rows := range toRank {
+		// A forwarder's own rows have arrived with the crossing.
+		if from := sender[nodeOf[rank]]; rows > 0 && (from != rank || from == origin) {
+			moves = append(moves, ep.Move{Origin: origin, From: from, To: rank, Rows: rows})
+		}
+	}
+	return moves
+}
+
+func (p *PathRows) add(move ep.Move, nodeOf []int) {
+	switch {
+	case move.From == move.To:
+		p.Local += move.Rows
+	case nodeOf[move.From] == nodeOf[move.To]:
+		p.Peer += move.Rows
+	default:
+		p.Network += move.Rows
+	}
+}
+
+// Received is the number of rows that a rank holds after dispatch.
+func (t Traffic) Received(rank int) int64 {
+	var rows int64
+	for _, fromOrigin := range t.Delivered {
+		rows += fromOrigin[rank]
+	}
+	return rows
+}
+
+// Imbalance is the most rows that a rank receives, over the mean. It is 1 when there are none.
+func (t Traffic) Imbalance() float64 {
+	var most, total int64
+	for rank := range t.Delivered {
+		rows := t.Received(rank)
+		most, total = max(most, rows), total+rows
+	}
+	if total == 0 {
+		return 1
+	}
+	return float64(most) * float64(len(t.Delivered)) / float64(total)
+}
+
+// CheckRoom refuses traffic that would overflow a receive buffer capped by --max-recv-total-tokens.
+func (t Traffic) CheckRoom(c ep.Case) error {
+	segment := int64(c.SegmentRows())
+	for rank := range c.WorldSize {
+		if c.KernelType == ep.IntraNode {
+			if rows, room := t.Received(rank), segment*int64(c.WorldSize); rows > room {
+				return ep.Inputf("--max-recv-total-tokens %d: rank %d would receive %d rows and has room for %d; "+
+					"raise it, or use 0 for no cap", c.MaxRecvTotalTokens, rank, rows, room)
+			}
+			continue
+		}
+		for origin := range c.WorldSize {
+			if rows := t.Delivered[origin][rank]; rows > segment {
+				return ep.Inputf("--max-recv-total-tokens %d: rank %d would receive %d rows from rank %d, and %s gives "+
+					"each sender an equal share, of %d; raise it, or use 0 for no cap",
+					c.MaxRecvTotalTokens, rank, rows, origin, c.KernelType, segment)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,192 @@
+package kernels
+
+// #include "abi.h"
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"epbench/internal/ep"
+)
+
+// Reader reads a rank's window.
+type Reader interface {
+	Read(offset int64, into []byte) error
+}
+
+// Writer writes a rank's window.
+type Writer interface {
+	Write(offset int64, from []byte) error
+}
+
+// control serves only to take offsets from.
+var control *C.ep_control
+
+func bytesOf[T any](values []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(*new(T))))
+}
+
+func read[T any](r Reader, offset int64, n int) ([]T, error) {
+	values := make([]T, n)
+	return values, r.Read(offset, bytesOf(values))
+}
+
+// Start sets the epochs and flags of a new window. No rank may launch until all have done so.
+func (p *Plan) Start(w Writer) error {
+	if p.options.FirstEpoch == 0 {
+		return nil
+	}
+	first := C.uint64_t(p.options.FirstEpoch)
+	flags := slices.Repeat([]C.ep_flag{{epoch: first}}, C.EP_MAX_RANKS*C.EP_STEPS)
+	if err := w.Write(int64(unsafe.Offsetof(control.flag)), bytesOf(flags)); err != nil {
+		return err
+	}
+	epochs := slices.Repeat([]C.uint64_t{first}, C.EP_MAX_BLOCKS*C.EP_SLOTS)
+	return w.Write(int64(unsafe.Offsetof(control.epoch)), bytesOf(epochs))
+}
+
+// WriteInput sets the records that the next dispatch sends, starting at token first.
+func (p *Plan) WriteInput(w Writer, first int, records []byte) error {
+	return w.Write(rowsAt(p.Input, first, p.RecordBytes), records)
+}
+
+// WriteTokens sets the number of records that the next dispatch sends.
+func (p *Plan) WriteTokens(w Writer, tokens int) error {
+	return w.Write(int64(unsafe.Offsetof(control.tokens)), bytesOf([]uint32{uint32(tokens)}))
+}
+
+// Arrival says where an origin's rows lie among those that a rank has received.
+type Arrival struct{ First, Rows uint32 }
+
+// Arrivals reads where the last dispatch left each origin's rows.
+func (p *Plan) Arrivals(r Reader) ([]Arrival, error) {
+	return read[Arrival](r, int64(unsafe.Offsetof(control.arrival)), p.c.WorldSize)
+}
+
+// InboxRows reads how many rows each origin sent to this rank as its forwarder.
+func (p *Plan) InboxRows(r Reader) ([]uint32, error) {
+	return read[uint32](r, int64(unsafe.Offsetof(control.inbox_rows)), p.c.WorldSize)
+}
+
+// SlotChoices reads how often the received rows chose each local slot.
+func (p *Plan) SlotChoices(r Reader) ([]uint32, error) {
+	return read[uint32](r, p.SlotCounts.Offset, p.c.SlotsPerRank())
+}
+
+// FaultKind says why a rank's kernels gave up.
+type FaultKind int
+
+// The faults.
+const (
+	Late     FaultKind = C.EP_FAULT_LATE
+	Overflow FaultKind = C.EP_FAULT_OVERFLOW
+	BadCount FaultKind = C.EP_FAULT_BAD_COUNT
+)
+
+// Fault is the first thing that went wrong in a rank's kernels.
+type Fault struct {
+	Kind FaultKind
+	// Round counts the launches of the slot in which it happened, from 1.
+	Round uint64
+	Slot  int
+	// Step orders the waits of a round. Peers had not signalled it, or caused the other faults.
+	Step  int
+	Peers []int
+}
+
+// Phase names the part of the round in which the fault happened.
+func (f Fault) Phase() string { return PhaseOf(f.Slot) }
+
+// PhaseOf names the part of a round that a slot belongs to.
+func PhaseOf(slot int) string {
+	switch {
+	case slot < C.EP_SLOT_DISPATCH:
+		return "alignment"
+	case slot < C.EP_SLOT_EXPERT:
+		return "dispatch"
+	case slot == C.EP_SLOT_EXPERT:
+		return "expert"
+	default:
+		return "combine"
+	}
+}
+
+// Fault reads the rank's fault, which is nil while all is well.
+func (p *Plan) Fault(r Reader) (*Fault, error) {
+	statuses, err := read[C.ep_status](r, int64(unsafe.Offsetof(control.status)), 1)
+	if err != nil || statuses[0].fault == 0 {
+		return nil, err
+	}
+	status := &statuses[0]
+	fault := &Fault{Kind: FaultKind(status.fault), Round: uint64(status.epoch) - p.options.FirstEpoch, Slot: int(status.slot)}
+	if fault.Kind != Late {
+		fault.Peers = []int{int(status.peer)}
+		return fault, nil
+	}
+	late := status.late[:p.c.WorldSize]
+	earliest := slices.Max(late)
+	fault.Step = C.EP_STEPS - int(earliest)
+	for peer, mark := range late {
+		if mark == earliest {
+			fault.Peers = append(fault.Peers, peer)
+		}
+	}
+	return fault, nil
+}
+
+// Stamp holds one launch's times, by its rank's own clock.
+type Stamp struct{ Epoch, BeginNs, EndNs, WaitedNs uint64 }
+
+// Stamps reads a slot's latest n launches, oldest first. n is at most --graph-replay-iters.
+func (p *Plan) Stamps(r Reader, slot, n int) ([]Stamp, error) {
+	ring, err := read[Stamp](r, rowsAt(p.Layout.Stamps, slot*p.stampRounds, C.sizeof_ep_stamp), p.stampRounds)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(ring, func(a, b Stamp) int { return cmp.Compare(a.Epoch, b.Epoch) })
+	return ring[len(ring)-n:], nil
+}
+
+// Stage names a part of a kernel.
+type Stage string
+
+var stages = [...]Stage{
+	C.EP_STAGE_PLAN: "plan", C.EP_STAGE_SEND: "send", C.EP_STAGE_FORWARD: "forward",
+	C.EP_STAGE_WAIT: "wait", C.EP_STAGE_REDUCE: "reduce",
+}
+
+// Event is one stage of one block. A rank's block 0 and its last block to finish sending make them.
+type Event struct {
+	Stage                 Stage
+	Slot, Block           int
+	Epoch, BeginNs, EndNs uint64
+	// Peer is the rank whose signal was waited for, or -1 where the event is a whole stage.
+	Peer int
+}
+
+// TakeEvents reads the stage marks made since the last call. It fails if any did not fit.
+func (p *Plan) TakeEvents(w ep.Window) ([]Event, error) {
+	counter := int64(unsafe.Offsetof(control.events))
+	count, err := read[uint32](w, counter, 1)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := read[C.ep_event](w, p.Trace.Offset, min(int(count[0]), p.options.TraceEvents))
+	if err != nil {
+		return nil, err
+	}
+	if err := w.Write(counter, make([]byte, 4)); err != nil {
+		return nil, err
+	}
+	if len(raw) < int(count[0]) {
+		return nil, fmt.Errorf("the kernels made %d stage marks, with room for %d", count[0], len(raw))
+	}
+	events := make([]Event, len(raw))
+	for i, e := range raw {
+		events[i] = Event{stages[e.stage], int(e.slot), int(e.block), uint64(e.epoch), uint64(e.begin_ns), uint64(e.end_ns), int(e.peer)}
+	}
+	return events, nil
+}

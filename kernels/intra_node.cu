@@ -1,0 +1,51 @@
+// IntraNode and IntraNodeLL: every rank is within reach of a pointer.
+#include "stages/give_back.h"
+#include "stages/send.h"
+
+namespace EP_NAMESPACE {
+
+// Finds where this rank's rows start at each destination: after those of all lower ranks.
+EP_DEVICE bool exchange_counts(Block& b) {
+  const ep_plan& p = b.plan;
+  if (!b.launch.bare) {
+    if (keeps_totals()) {
+      for (uint32_t peer = p.rank + 1 + warp_index(); peer < p.ranks; peer += block_warps()) {
+        uint32_t* const announced = control_of(b, peer).announced[p.rank];
+        for (uint32_t r = lane_index(); r < p.ranks; r += kLanes) announced[r] = b.shared.count[r];
+      }
+      sync_block();
+      signal_each<kNode>(b, EP_STEP_COUNTS, [&](uint32_t peer) { return peer > p.rank; });
+    }
+    if (!await<kNode>(b, EP_STEP_COUNTS, [&](uint32_t peer) { return peer < p.rank; })) return false;
+  }
+  for (uint32_t r = thread_index(); r < p.ranks; r += block_threads()) {
+    uint32_t first = 0;
+    for (uint32_t lower = 0; lower < p.rank; lower++) first += b.control.announced[lower][r];
+    b.shared.first[r] = first;
+    if (keeps_totals()) b.control.first_row[r] = first;
+  }
+  sync_block();
+  return true;
+}
+
+EP_KERNEL(intra_dispatch) {
+  EP_BEGIN(b);
+  const Range tokens = plan_own_tokens(b);
+  if (exchange_counts(b) && send<kNode>(b, 0, tokens)) exchange_delivered<kNode>(b);
+  b.end();
+}
+
+EP_KERNEL(intra_ll_dispatch) {
+  EP_BEGIN(b);
+  if (send<kNode>(b, 0, plan_own_tokens(b))) exchange_delivered<kNode>(b);
+  b.end();
+}
+
+EP_KERNEL(intra_combine) {
+  EP_BEGIN(b);
+  give_back_in_node(b);
+  if (await<kNode>(b, EP_STEP_RETURNED, Everyone())) reduce(b);
+  b.end();
+}
+
+}  // namespace EP_NAMESPACE

@@ -1,0 +1,158 @@
+package kernels
+
+// #include "abi.h"
+import "C"
+
+import (
+	"math/bits"
+
+	"epbench/internal/ep"
+)
+
+const (
+	// Rows start on a GPU cache line, so that vector accesses are whole and aligned.
+	rowAlign  = 128
+	pageBytes = 4096
+)
+
+// Options are the settings of a plan that are not part of the case.
+type Options struct {
+	// CacheBytes is the size of the cache that a cold round must overwrite.
+	CacheBytes int64
+	// TraceEvents is the room for stage marks. With 0, the kernels make none.
+	TraceEvents int
+	// FirstEpoch is the number of rounds that count as already run, to test large epochs.
+	FirstEpoch uint64
+}
+
+// Shape gives the sizes of a case's rows, padding included.
+type Shape struct {
+	// A record is a row's values, then at OriginOffset its origin, ids, weights and scales.
+	RecordBytes, OriginOffset int
+	// Columns is the padded width of a combined row.
+	Columns int
+	// ExpertRowBytes is also the size of an output row.
+	ExpertRowBytes, WireRowBytes int
+}
+
+// ShapeOf sizes a case's rows.
+func ShapeOf(c ep.Case) Shape {
+	values := c.DType.Bytes(c.HiddenDim)
+	s := Shape{OriginOffset: ep.RoundUp(values, 4), Columns: ep.RoundUp(c.HiddenDim, ep.ScaleBlock)}
+	s.RecordBytes = ep.RoundUp(s.OriginOffset+c.DispatchRowBytes()-values, rowAlign)
+	if c.CombineDType == ep.BF16 && c.QuantType == ep.QuantNone {
+		s.Columns = ep.RoundUp(c.HiddenDim, rowAlign/2)
+	}
+	s.ExpertRowBytes = c.CombineDType.Bytes(s.Columns)
+	c.HiddenDim = s.Columns
+	s.WireRowBytes = ep.RoundUp(c.CombineRowBytes(), rowAlign)
+	return s
+}
+
+// Layout places the regions of a window, as ep_offsets describes them. It is the same on all ranks.
+type Layout struct {
+	Shape
+	Control                                        ep.Region
+	Counts, Received, Inbox, Returned, PartialSums ep.Region
+	Input, DispatchStaging                         ep.Region
+	ExpertRows, CombineStaging, Output             ep.Region
+	Routes, SlotCounts, Stamps, Trace, Scratch     ep.Region
+	// Regions lists all of the above, in order. Gaps lie between them.
+	Regions []ep.Region
+	Bytes   int64
+
+	stampRounds, returnRows int
+}
+
+// NewLayout lays out the window of a case.
+func NewLayout(c ep.Case, o Options) Layout {
+	l := Layout{Shape: ShapeOf(c), returnRows: c.SegmentRows()}
+	l.stampRounds = 1 << bits.Len(uint(max(c.GraphReplayIters, 1)-1))
+	if c.KernelType == ep.IntraNode {
+		l.returnRows = c.MaxTokens // one origin may fill more than its share of a dense buffer
+	}
+	n := countSegments(c)
+	place := func(segments, rows, rowBytes int) ep.Region {
+		region := ep.Region{Offset: l.Bytes, Bytes: int64(segments) * int64(rows) * int64(rowBytes)}
+		l.Regions = append(l.Regions, region)
+		l.Bytes = ep.RoundUp(region.End()+rowAlign, pageBytes)
+		return region
+	}
+	l.Control = place(1, 1, C.sizeof_ep_control)
+	l.Counts = place(1, c.WorldSize, C.sizeof_ep_counts)
+	l.Received = place(c.WorldSize, c.SegmentRows(), l.RecordBytes)
+	l.Inbox = place(n.guests, c.MaxTokens, l.RecordBytes)
+	l.Returned = place(n.returned, l.returnRows, l.WireRowBytes)
+	l.PartialSums = place(n.otherNodes, c.MaxTokens, l.WireRowBytes)
+	l.Input = place(1, c.MaxTokens, l.RecordBytes)
+	l.DispatchStaging = place(n.packed, c.SegmentRows(), l.RecordBytes)
+	l.ExpertRows = place(c.WorldSize, c.SegmentRows(), l.ExpertRowBytes)
+	l.CombineStaging = place(1, n.guests*c.MaxTokens+n.converted*c.SegmentRows(), l.WireRowBytes)
+	l.Output = place(1, c.MaxTokens, l.ExpertRowBytes)
+	l.Routes = place(1+n.guests, c.MaxTokens, 4*(c.TopK+1))
+	l.SlotCounts = place(1, c.SlotsPerRank(), 4)
+	l.Stamps = place(C.EP_SLOTS, l.stampRounds, C.sizeof_ep_stamp)
+	l.Trace = place(1, o.TraceEvents, C.sizeof_ep_event)
+	scratchPages := 0
+	if c.Cache == ep.Cold {
+		scratchPages = int(ep.CeilDiv(2*o.CacheBytes, pageBytes))
+	}
+	l.Scratch = place(1, scratchPages, pageBytes)
+	return l
+}
+
+// segmentCounts says how many segments a case needs in each region that not all cases use.
+type segmentCounts struct {
+	guests, otherNodes          int // two hops: the most origins that a forwarder serves, and the far nodes
+	returned, packed, converted int
+}
+
+func countSegments(c ep.Case) segmentCounts {
+	var n segmentCounts
+	nodes := c.NodeSizes
+	if c.KernelType.TwoHop() {
+		n.otherNodes = len(nodes) - 1
+		for node, size := range nodes {
+			// A node's first rank serves the most origins.
+			seats := len(seatedAt(nodes, nodes.First(node)))
+			n.guests = max(n.guests, seats-1)
+			if !c.ZeroCopy {
+				n.returned = max(n.returned, seats*size)
+			}
+		}
+		return n
+	}
+	if c.KernelType == ep.NCCL {
+		n.packed = c.WorldSize
+	}
+	staged := c.KernelType == ep.NCCL || len(nodes) > 1
+	if staged || !c.ZeroCopy {
+		n.returned = c.WorldSize
+	}
+	if staged && c.QuantType != ep.QuantNone {
+		n.converted = c.WorldSize
+	}
+	return n
+}
+
+// seatedAt lists the origins whose rows enter a node at this forwarder, the forwarder first.
+func seatedAt(nodes ep.Topology, forwarder int) []int {
+	home := nodes.Node(forwarder)
+	origins := []int{forwarder}
+	for node, size := range nodes {
+		for local := nodes.Local(forwarder); node != home && local < size; local += nodes[home] {
+			origins = append(origins, nodes.First(node)+local)
+		}
+	}
+	return origins
+}
+
+// Inbound is the span of the regions that a put may write.
+func (l Layout) Inbound() ep.Region {
+	return ep.Region{Offset: l.Counts.Offset, Bytes: l.PartialSums.End() - l.Counts.Offset}
+}
+
+// Written lists the regions whose rows a round writes before it reads them, all but the experts'.
+func (l Layout) Written() []ep.Region {
+	return []ep.Region{l.Received, l.Inbox, l.Returned, l.PartialSums, l.DispatchStaging, l.CombineStaging, l.Output, l.SlotCounts}
+}

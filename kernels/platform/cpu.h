@@ -1,0 +1,130 @@
+// The CPU build: a warp is one lane, and a block is one thread. internal/cpu defines what is only
+// declared here.
+#pragma once
+#include <time.h>
+
+#include <cstdint>
+
+#define EP_NAMESPACE ep_cpu
+#define EP_DEVICE inline __attribute__((always_inline))
+#define EP_UNROLL
+#define EP_SHARED(Type, name) Type name
+#define EP_KERNEL(name) inline void name(const ep_args& args, const ep_launch launch)
+
+#include "formats.h"
+
+namespace ep_cpu {
+
+constexpr uint32_t kLanes = 1;
+
+// The row primitives for one instruction set and one way of storing.
+struct RowOps {
+  using Sum = void(char* to, char* const* from, uint32_t n, uint32_t columns);
+  void (*copy)(char* const* to, uint32_t n, const char* from, uint32_t bytes);
+  void (*merge)(char* to, uint32_t to_bytes, char* const* from, uint32_t n, uint32_t from_bytes);
+  Sum* sum[4][4];  // by the formats from and to
+};
+
+// What the calling thread is running.
+struct Thread {
+  uint32_t block, blocks;
+  const RowOps* rows;
+  uint64_t spin_ns;  // how long a wait polls before it sleeps
+};
+inline thread_local Thread self;
+
+EP_DEVICE uint32_t thread_index() { return 0; }
+EP_DEVICE uint32_t block_threads() { return 1; }
+EP_DEVICE uint32_t block_index() { return self.block; }
+EP_DEVICE uint32_t grid_blocks() { return self.blocks; }
+
+EP_DEVICE void sync_block() {}
+EP_DEVICE bool sync_block_any(bool vote) { return vote; }
+EP_DEVICE void sync_warp() {}
+EP_DEVICE uint32_t warp_ballot(bool vote) { return vote; }
+EP_DEVICE uint32_t warp_shuffle(uint32_t value, uint32_t) { return value; }
+EP_DEVICE uint32_t warp_or(uint32_t value) { return value; }
+EP_DEVICE uint32_t count_bits(uint32_t bits) { return bits; }  // only ballots are counted: 0 or 1
+EP_DEVICE uint32_t lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
+
+// On x86 a release does not order streaming stores.
+EP_DEVICE void finish_streaming() {
+#ifdef __x86_64__
+  __builtin_ia32_sfence();
+#endif
+}
+
+EP_DEVICE void shared_add(uint32_t* word, uint32_t n) { *word += n; }
+EP_DEVICE uint32_t device_add(uint32_t* word, uint32_t n) {
+  return __atomic_fetch_add(word, n, __ATOMIC_RELAXED);
+}
+EP_DEVICE uint64_t load_relaxed(const uint64_t* word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+
+EP_DEVICE void device_max(uint64_t* word, uint64_t value) {
+  uint64_t seen = load_relaxed(word);
+  while (seen < value &&
+         !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+}
+
+EP_DEVICE uint32_t count_in(uint32_t* counter) {
+  finish_streaming();
+  return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL);
+}
+
+void wake_sleepers(ep_flag* flag);
+
+EP_DEVICE void raise_flag(ep_flag* flag, uint64_t epoch) {
+  finish_streaming();
+  __atomic_store_n(&flag->epoch, epoch, __ATOMIC_SEQ_CST);
+  if (__atomic_load_n(&flag->sleepers, __ATOMIC_SEQ_CST)) wake_sleepers(flag);
+}
+
+EP_DEVICE uint64_t read_flag(const ep_flag* flag) { return __atomic_load_n(&flag->epoch, __ATOMIC_ACQUIRE); }
+
+EP_DEVICE uint64_t clock_ns() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return uint64_t(now.tv_sec) * 1000000000 + now.tv_nsec;
+}
+
+constexpr uint32_t kPollsPerCheck = 1;
+
+EP_DEVICE bool aborted(const ep_args& args) { return load_relaxed(args.abort); }
+void idle_on_flag(const ep_args& args, ep_flag* flag, uint64_t epoch, uint64_t waited_ns);
+void idle_on_network(const ep_args& args, uint64_t waited_ns);
+
+// A granule is longer than any row, so the primitives always get whole rows.
+constexpr uint32_t kCopyGranuleBytes = 1u << 30, kSumGranuleColumns = 1u << 30, kMergeGranuleBytes = 1u << 30;
+
+EP_DEVICE void copy_row(char* const* to, uint32_t n, const char* from, uint32_t, uint32_t end) {
+  self.rows->copy(to, n, from, end);
+}
+
+template <int kFrom, int kTo>
+EP_DEVICE void sum_rows(char* to, char* const* from, uint32_t n, uint32_t columns, uint32_t, uint32_t) {
+  self.rows->sum[kFrom][kTo](to, from, n, columns);
+}
+
+EP_DEVICE void merge_rows(char* to, uint32_t to_bytes, char* const* from, uint32_t n, uint32_t from_bytes,
+                          uint32_t, uint32_t) {
+  self.rows->merge(to, to_bytes, from, n, from_bytes);
+}
+
+// Not memset, which may bypass the cache.
+EP_DEVICE void overwrite(char* to, uint32_t bytes, uint32_t word) {
+  for (uint32_t at = 0; at < bytes; at += 64) *reinterpret_cast<volatile uint32_t*>(to + at) = word;
+}
+
+// Rows are summed and sent in batches of this size, so that the socket reads them from cache.
+constexpr uint32_t kPutBytes = 256 << 10;
+
+void net_put(const ep_args& args, bool wanted, uint32_t peer, int64_t to, int64_t from, int64_t bytes);
+void net_put_word(const ep_args& args, uint32_t peer, int64_t to, uint32_t word);
+void net_signal(const ep_args& args, uint32_t peer, uint32_t step, uint64_t epoch);
+
+EP_DEVICE bool net_arrived(const ep_args& args, uint32_t peer, uint32_t step, uint64_t epoch) {
+  return read_flag(&reinterpret_cast<ep_control*>(args.window[args.plan.rank])->flag[peer][step]) >= epoch;
+}
+
+}  // namespace ep_cpu

@@ -1,0 +1,22 @@
+// The only place that knows which build this is. Each platform gives, in EP_NAMESPACE:
+//
+//   shape    kLanes, thread_index, block_threads, block_index, grid_blocks, EP_KERNEL, EP_SHARED
+//   meeting  sync_block, sync_block_any, sync_warp, warp_ballot, warp_shuffle, warp_or
+//   atomics  shared_add, device_add, device_max, load_relaxed, count_in
+//   flags    raise_flag and read_flag: release and acquire at system scope
+//   waiting  clock_ns, kPollsPerCheck, aborted, idle_on_flag, idle_on_network
+//   rows     copy_row, sum_rows, merge_rows, overwrite, and the granules that warps split rows by
+//   network  net_put, net_put_word, net_signal, net_arrived, kPutBytes
+//
+// A signal follows all of its rank's earlier puts to that peer. Nothing else on the network is
+// ordered, and a put's source is busy until the peer has answered.
+#pragma once
+#include "../abi.h"
+
+#if defined(__CUDACC__)
+#include "cuda_device.h"
+#elif defined(EP_EMULATOR)
+#include "emulator.h"
+#else
+#include "cpu.h"
+#endif

@@ -1,0 +1,103 @@
+// Where rows lie in a window, and who can reach them. layout.go sizes the same regions.
+#pragma once
+#include <cstddef>
+
+#include "block.h"
+
+namespace EP_NAMESPACE {
+
+EP_DEVICE bool in_node(const ep_plan& p, uint32_t rank) { return rank - p.node_first < p.node_size; }
+
+// Whether kernels move rows to and from this rank with loads and stores.
+EP_DEVICE bool by_pointer(const ep_plan& p, uint32_t rank) {
+  return p.packed ? rank == p.rank : in_node(p, rank);
+}
+
+// With send and receive, the network's work is a launch of its own.
+EP_DEVICE bool kernels_drive_network(const ep_plan& p) { return p.network != EP_NET_SENDRECV; }
+
+EP_DEVICE bool quantised(const ep_plan& p) { return p.wire_format != p.expert_format; }
+
+// Whether combine's rows between this rank and another are read where the expert left them.
+EP_DEVICE bool pulled(const ep_plan& p, uint32_t other) {
+  return !quantised(p) && (other == p.rank || (p.pull && by_pointer(p, other)));
+}
+
+EP_DEVICE ep_control& control_of(const Block& b, uint32_t rank) {
+  return *reinterpret_cast<ep_control*>(b.args.window[rank]);
+}
+
+EP_DEVICE int64_t counts_at(const ep_plan& p, uint32_t origin) {
+  return p.at.counts + origin * int64_t(sizeof(ep_counts));
+}
+
+EP_DEVICE ep_counts& counts_of(const Block& b, uint32_t rank, uint32_t origin) {
+  return *reinterpret_cast<ep_counts*>(b.args.window[rank] + counts_at(b.plan, origin));
+}
+
+// The offset of a row in a region of equal segments.
+EP_DEVICE int64_t row_at(int64_t region, uint32_t segment, uint32_t segment_rows, uint32_t row,
+                         uint32_t row_bytes) {
+  return region + (int64_t(segment) * segment_rows + row) * row_bytes;
+}
+
+EP_DEVICE int64_t input_at(const ep_plan& p, uint32_t token) {
+  return row_at(p.at.input, 0, 0, token, p.record_bytes);
+}
+
+EP_DEVICE int64_t inbox_at(const ep_plan& p, uint32_t seat, uint32_t row) {
+  return row_at(p.at.inbox, seat - 1, p.max_tokens, row, p.record_bytes);
+}
+
+EP_DEVICE int64_t received_at(const ep_plan& p, uint32_t index) {
+  return row_at(p.at.received, 0, 0, index, p.record_bytes);
+}
+
+EP_DEVICE int64_t expert_row_at(const ep_plan& p, uint32_t index) {
+  return row_at(p.at.expert_rows, 0, 0, index, p.expert_row_bytes);
+}
+
+// Where the row that `expert_rank` returns for the origin in `seat` lies at the rank that sums it.
+EP_DEVICE int64_t returned_at(const ep_plan& p, uint32_t seat, uint32_t expert_rank, uint32_t row) {
+  const uint32_t segment = p.two_hop ? seat * p.node_size + expert_rank - p.node_first : expert_rank;
+  return row_at(p.at.returned, segment, p.return_rows, row, p.wire_row_bytes);
+}
+
+// Where a forwarder's sum lies at the origin.
+EP_DEVICE int64_t partial_sum_at(const ep_plan& p, uint32_t origin, uint32_t forwarder, uint32_t row) {
+  const uint32_t other_node = p.node_of[forwarder] - (p.node_of[forwarder] > p.node_of[origin]);
+  return row_at(p.at.partial_sums, other_node, p.max_tokens, row, p.wire_row_bytes);
+}
+
+// Where a row for `origin` waits for the network.
+EP_DEVICE int64_t combine_staging_at(const ep_plan& p, uint32_t origin, uint32_t row) {
+  return p.two_hop
+             ? row_at(p.at.combine_staging, p.seat_here[origin] - 1, p.max_tokens, row, p.wire_row_bytes)
+             : row_at(p.at.combine_staging, origin, p.segment_rows, row, p.wire_row_bytes);
+}
+
+// A route entry: the next rank, and the row's number among all that its origin sends there.
+struct Hop {
+  static constexpr uint32_t kRowBits = 24;
+  uint32_t bits;
+  EP_DEVICE uint32_t rank() const { return bits >> kRowBits; }
+  EP_DEVICE uint32_t row() const { return bits & ((1u << kRowBits) - 1); }
+};
+
+// A token's route is a count and then that many hops, in rank order.
+EP_DEVICE uint32_t* route_of(const Block& b, uint32_t seat, uint32_t token) {
+  const ep_plan& p = b.plan;
+  return reinterpret_cast<uint32_t*>(b.window +
+                                     row_at(p.at.routes, seat, p.max_tokens, token, 4 * (p.topk + 1)));
+}
+
+// The records of the origin in a seat: this rank's own input, or an inbox.
+EP_DEVICE int64_t record_at(const ep_plan& p, uint32_t seat, uint32_t token) {
+  return seat == 0 ? input_at(p, token) : inbox_at(p, seat, token);
+}
+
+EP_DEVICE const int32_t* ids_of(const ep_plan& p, const char* record) {
+  return reinterpret_cast<const int32_t*>(record + p.origin_offset + sizeof(ep_origin));
+}
+
+}  // namespace EP_NAMESPACE

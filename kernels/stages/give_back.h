@@ -1,0 +1,99 @@
+// Combine's send stage: the experts' rows that are not pulled travel back the way they came.
+#pragma once
+#include "reduce.h"
+
+namespace EP_NAMESPACE {
+
+EP_DEVICE int64_t expert_row_for(const Block& b, uint32_t origin, uint32_t row) {
+  return expert_row_at(b.plan, b.control.arrival[origin].first + row);
+}
+
+// Writes these experts' rows, in the wire's format, to target(origin, row).
+template <class TargetOf>
+EP_DEVICE void write_wire_rows(const Block& b, const Spans& spans, Range rows, TargetOf target) {
+  const auto locate = [&](uint32_t index, char*& from) {
+    const uint32_t origin = spans.rank_at(index), row = index - spans.of(origin).begin;
+    from = b.window + expert_row_for(b, origin, row);
+    return target(origin, row);
+  };
+  if (quantised(b.plan)) {
+    sum_each<kExpertToWire>(b, rows, [&](uint32_t index, char** list) {
+      char* from;
+      char* const to = locate(index, from);
+      if (lane_index() == 0) list[0] = from;
+      return Terms{to, 1};
+    });
+    return;
+  }
+  char** const list = b.shared.rows[warp_index()];
+  for_each_piece(rows, b.plan.wire_row_bytes, kCopyGranuleBytes,
+                 [&](uint32_t index, uint32_t begin, uint32_t end) {
+                   char* from;
+                   char* const to = locate(index, from);
+                   if (lane_index() == 0) list[0] = to;
+                   sync_warp();
+                   copy_row(list, 1, from, begin, end);
+                   sync_warp();
+                 });
+}
+
+// Stores rows at the ranks of this node that sum them. In a packed plan, quantised rows for other
+// ranks are staged instead.
+EP_DEVICE void push_back(const Block& b) {
+  const ep_plan& p = b.plan;
+  if (p.pull) return;
+  const uint64_t begin_ns = b.begin_stage();
+  const Spans spans(b, [&](uint32_t origin) {
+    const uint32_t reducer = p.reducer[origin];
+    const bool written = by_pointer(p, reducer) ? !pulled(p, reducer) : p.packed && quantised(p);
+    return written ? b.control.arrival[origin].rows : 0;
+  });
+  write_wire_rows(b, spans, block_share(spans.all()), [&](uint32_t origin, uint32_t row) {
+    const uint32_t reducer = p.reducer[origin];
+    return by_pointer(p, reducer) ? b.args.window[reducer] + returned_at(p, p.seat_here[origin], p.rank, row)
+                                  : b.window + combine_staging_at(p, origin, row);
+  });
+  b.end_stage(EP_STAGE_SEND, begin_ns);
+}
+
+// Puts rows straight to their origins on other nodes.
+EP_DEVICE void put_back(const Block& b) {
+  const ep_plan& p = b.plan;
+  const uint64_t begin_ns = b.begin_stage();
+  const Spans spans(b,
+                    [&](uint32_t origin) { return in_node(p, origin) ? 0 : b.control.arrival[origin].rows; });
+  if (quantised(p)) {
+    const auto staged = [&](uint32_t origin, uint32_t row) {
+      return b.window + combine_staging_at(p, origin, row);
+    };
+    stage_and_put(
+        b, spans, [&](Range batch) { write_wire_rows(b, spans, batch, staged); },
+        [&](uint32_t origin, uint32_t row) {
+          return PutOffsets{returned_at(p, 0, p.rank, row), combine_staging_at(p, origin, row)};
+        });
+  } else {
+    put_rows(b, spans, block_share(spans.all(), rows_per_put(p.wire_row_bytes)), p.wire_row_bytes,
+             [&](uint32_t origin, uint32_t row) {
+               return PutOffsets{returned_at(p, 0, p.rank, row), expert_row_for(b, origin, row)};
+             });
+  }
+  b.end_stage(EP_STAGE_SEND, begin_ns);
+}
+
+// Makes this rank's rows available within its node, and says so.
+EP_DEVICE void give_back_in_node(Block& b) {
+  push_back(b);
+  // Rows that are pulled were written by an earlier kernel, so there is nothing to gather.
+  if (b.plan.pull ? b.lead : gather(b, EP_STEP_RETURNED)) {
+    signal_each<kNode>(b, EP_STEP_RETURNED, NodePeers{b.plan});
+  }
+}
+
+// Sends this rank's rows to their origins, wherever they are, and says so.
+EP_DEVICE void give_back_directly(Block& b) {
+  put_back(b);
+  push_back(b);
+  if (gather(b, EP_STEP_RETURNED)) signal_each<kNetwork>(b, EP_STEP_RETURNED, Everyone());
+}
+
+}  // namespace EP_NAMESPACE

@@ -1,0 +1,103 @@
+// The wait stage, and the signals that it waits for. Data goes first, then a flag with the epoch.
+#pragma once
+#include "address.h"
+
+namespace EP_NAMESPACE {
+
+// Whether a kernel has any network code. Those without it need fewer registers.
+enum Reach { kNode, kNetwork };
+
+// True in the last block to finish its share of a step, which may then signal for them all.
+EP_DEVICE bool gather(Block& b, uint32_t step) {
+  sync_block();
+  if (grid_blocks() == 1) return true;
+  uint32_t* const arrived = &b.control.gathered[step];
+  const bool last = thread_index() == 0 && count_in(arrived) == grid_blocks() - 1;
+  if (last) *arrived = 0;
+  return b.lead = sync_block_any(last);
+}
+
+// Calls visit(rank) for every rank, shared among the threads. Each rank starts with the next one,
+// so that they do not all reach for rank 0 at once.
+template <class Visit>
+EP_DEVICE void for_each_rank(const ep_plan& p, Visit visit) {
+  for (uint32_t i = thread_index(); i < p.ranks; i += block_threads()) {
+    const uint32_t rank = p.rank + 1 + i;
+    visit(rank < p.ranks ? rank : rank - p.ranks);
+  }
+}
+
+// One thread signals one peer.
+template <Reach kReach>
+EP_DEVICE void signal(const Block& b, uint32_t peer, uint32_t step) {
+  if (kReach == kNode || in_node(b.plan, peer)) {
+    raise_flag(&control_of(b, peer).flag[b.plan.rank][step], b.epoch);
+  } else if (kernels_drive_network(b.plan)) {
+    net_signal(b.args, peer, step, b.epoch);
+  }
+}
+
+template <Reach kReach, class Wanted>
+EP_DEVICE void signal_each(const Block& b, uint32_t step, Wanted wanted) {
+  for_each_rank(b.plan, [&](uint32_t peer) {
+    if (wanted(peer)) signal<kReach>(b, peer, step);
+  });
+}
+
+// One thread waits for one peer, until the deadline, an abort, or another block's failure.
+template <Reach kReach>
+EP_DEVICE bool poll(const Block& b, uint32_t peer, uint32_t step, uint64_t begin_ns) {
+  const bool near = kReach == kNode || in_node(b.plan, peer);
+  if (!near && !kernels_drive_network(b.plan)) return true;
+  ep_flag* const flag = &b.control.flag[peer][step];
+  uint64_t waited_ns = 0;
+  bool give_up = false;
+  for (uint32_t polls = 1;; polls++) {
+    // The flag gets a look after the clock does, so being descheduled is no timeout.
+    if (near ? read_flag(flag) >= b.epoch : net_arrived(b.args, peer, step, b.epoch)) {
+      if (polls > 1 && b.traced()) b.record(EP_STAGE_WAIT, begin_ns, peer);
+      return true;
+    }
+    if (give_up) break;
+    if (polls % kPollsPerCheck == 0) {
+      waited_ns = clock_ns() - begin_ns;
+      give_up = waited_ns > b.args.timeout_ns || aborted(b.args) || load_relaxed(&b.control.status.fault);
+    }
+    near ? idle_on_flag(b.args, flag, b.epoch, waited_ns) : idle_on_network(b.args, waited_ns);
+  }
+  device_max(&b.control.status.late[peer], EP_STEPS - step);
+  b.fail(EP_FAULT_LATE, peer);
+  return false;
+}
+
+// Waits for a step's signal from each wanted rank. After false, nothing may be signalled.
+template <Reach kReach, class Wanted>
+EP_DEVICE bool await(Block& b, uint32_t step, Wanted wanted) {
+  const uint64_t begin_ns = clock_ns();
+  bool late = false;
+  for_each_rank(b.plan, [&](uint32_t peer) {
+    if (wanted(peer) && !poll<kReach>(b, peer, step, begin_ns)) late = true;
+  });
+  late = sync_block_any(late);
+  b.waited_ns += clock_ns() - begin_ns;
+  b.end_stage(EP_STAGE_WAIT, begin_ns);
+  return !late;
+}
+
+// Sets of ranks, for signal_each and await.
+struct Everyone {
+  EP_DEVICE bool operator()(uint32_t) const { return true; }
+};
+
+struct NodePeers {
+  const ep_plan& plan;
+  EP_DEVICE bool operator()(uint32_t rank) const { return in_node(plan, rank); }
+};
+
+struct WithRole {
+  const ep_plan& plan;
+  uint32_t role;
+  EP_DEVICE bool operator()(uint32_t rank) const { return plan.role[rank] & role; }
+};
+
+}  // namespace EP_NAMESPACE

@@ -1,0 +1,116 @@
+// The kernels around dispatch and combine: the stand-in expert, and those that measuring needs.
+#include "stages/spans.h"
+
+namespace EP_NAMESPACE {
+
+constexpr uint32_t kGainColumns = 32;
+
+// Two bits for each of kGainColumns columns. It depends on the rank as well as the slot, so a row
+// that reached the wrong rank changes the sum.
+EP_DEVICE uint64_t gain_bits(uint32_t rank, uint32_t slot) {
+  uint64_t z = (uint64_t(rank) << 32 | slot) + 0x9e3779b97f4a7c15;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+  z = (z ^ z >> 27) * 0x94d049bb133111eb;
+  return z ^ z >> 31;
+}
+
+EP_DEVICE bool is_local_slot(const ep_plan& p, int32_t id) {
+  return uint32_t(id) - p.rank * p.slots_per_rank < p.slots_per_rank;
+}
+
+EP_DEVICE float value_at(const char* row, uint32_t format, uint32_t column) {
+  const uint8_t* const bytes = reinterpret_cast<const uint8_t*>(row);
+  if (format == EP_BF16) return from_bf16(reinterpret_cast<const uint16_t*>(row)[column]);
+  return format == EP_FP8 ? from_fp8(bytes[column]) : from_fp4(bytes[column / 2] >> (column % 2 * 4));
+}
+
+// Calls visit(index) for every received row, a warp to a row.
+template <class Visit>
+EP_DEVICE void for_each_received(const Block& b, Visit visit) {
+  const Spans spans(b, [&](uint32_t origin) { return b.control.arrival[origin].rows; });
+  const Range mine = share(block_share(spans.all()), warp_index(), block_warps());
+  for (uint32_t i = mine.begin; i < mine.end; i++) {
+    const uint32_t origin = spans.rank_at(i);
+    visit(b.control.arrival[origin].first + i - spans.of(origin).begin);
+  }
+}
+
+// Multiplies each row by the weighted sum of its local slots' gains, each from 1 to 4.
+EP_KERNEL(expert) {
+  EP_BEGIN(b);
+  const ep_plan& p = b.plan;
+  for_each_received(b, [&](uint32_t index) {
+    const char* const record = b.window + received_at(p, index);
+    char* const out = b.window + expert_row_at(p, index);
+    const int32_t* const ids = ids_of(p, record);
+    const float* const weights = reinterpret_cast<const float*>(ids + p.topk);
+    for (uint32_t first = lane_index(); first < kGainColumns; first += kLanes) {
+      float gain = 0;
+      for (uint32_t k = 0; k < p.topk; k++) {
+        if (is_local_slot(p, ids[k]))
+          gain += weights[k] * float(1 + (gain_bits(p.rank, ids[k]) >> 2 * first & 3));
+      }
+      for (uint32_t column = first; column < p.columns; column += kGainColumns) {
+        const float value = column < p.hidden ? gain * value_at(record, p.dispatch_format, column) : 0;
+        if (p.expert_format == EP_BF16) {
+          reinterpret_cast<uint16_t*>(out)[column] = to_bf16(value);
+        } else {
+          reinterpret_cast<uint8_t*>(out)[column] = to_fp8(value);
+        }
+      }
+    }
+  });
+  b.end();
+}
+
+// Counts the choices of each local slot. One block.
+EP_KERNEL(count_slots) {
+  EP_BEGIN(b);
+  const ep_plan& p = b.plan;
+  uint32_t* const counts = reinterpret_cast<uint32_t*>(b.window + p.at.slot_counts);
+  for (uint32_t slot = thread_index(); slot < p.slots_per_rank; slot += block_threads()) counts[slot] = 0;
+  const Spans spans(b, [&](uint32_t origin) { return b.control.arrival[origin].rows; });
+  for (uint32_t i = thread_index(); i < spans.all().end; i += block_threads()) {
+    const uint32_t origin = spans.rank_at(i),
+                   index = b.control.arrival[origin].first + i - spans.of(origin).begin;
+    const int32_t* const ids = ids_of(p, b.window + received_at(p, index));
+    for (uint32_t k = 0; k < p.topk; k++) {
+      if (is_local_slot(p, ids[k])) device_add(&counts[ids[k] - p.rank * p.slots_per_rank], 1);
+    }
+  }
+  b.end();
+}
+
+// Stamps the start of a phase that begins with copies, or with sends and receives.
+EP_KERNEL(mark) {
+  EP_BEGIN(b);
+  b.end();
+}
+
+// A barrier along the case's own paths: across the network, and then within the node. One block.
+EP_KERNEL(meet) {
+  EP_BEGIN(b);
+  const uint32_t step = launch.slot == EP_SLOT_ALIGN               ? EP_STEP_ALIGNED
+                        : launch.slot == EP_SLOT_COPY_DISPATCH_END ? EP_STEP_DISPATCH_COPIED
+                                                                   : EP_STEP_COMBINE_COPIED;
+  const WithRole far = {b.plan, EP_SENDS_TO | EP_HEARS_FROM};
+  signal_each<kNetwork>(b, step, far);
+  if (await<kNetwork>(b, step, far)) {
+    signal_each<kNode>(b, step, NodePeers{b.plan});
+    await<kNode>(b, step, NodePeers{b.plan});
+  }
+  b.end();
+}
+
+EP_KERNEL(overwrite_cache) {
+  EP_BEGIN(b);
+  constexpr uint32_t kPage = 4096;
+  const Range pages =
+      share(block_share({0, uint32_t(b.plan.scratch_bytes / kPage)}), warp_index(), block_warps());
+  for (uint32_t page = pages.begin; page < pages.end; page++) {
+    overwrite(b.window + b.plan.at.scratch + int64_t(page) * kPage, kPage, uint32_t(b.epoch) + page);
+  }
+  b.end();
+}
+
+}  // namespace EP_NAMESPACE
