@@ -16,6 +16,8 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newIterlogCommand(),
+		newReportCommand(),
+		newCompareCommand(),
 		newVersionCommand(),
 	)
 	return root

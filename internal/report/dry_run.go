@@ -54,8 +54,8 @@ func rankTable(results []result.Result) Table {
 		{Name: "rows", Group: "sends to others"}, {Name: "payload", Group: "sends to others"},
 		{Name: "rows", Group: "gets from others"}, {Name: "payload", Group: "gets from others"},
 	}}
-	order, members := groupByText(results, func(r result.Result) []string {
-		return []string{fmt.Sprint(r.Traffic, r.Case.DispatchRowBytes())}
+	order, members := groupByText(len(results), func(i int) []string {
+		return []string{fmt.Sprint(results[i].Traffic, results[i].Case.DispatchRowBytes())}
 	})
 	for _, traffic := range order {
 		r, label := results[members[traffic][0]], caseNumbers(members[traffic])[1:]

@@ -49,14 +49,7 @@ func spreadCell(t result.Timing) string {
 		return ""
 	}
 	samples := stats.Sample{Xs: t.SamplesUs}
-	spread := (samples.Quantile(0.9) - samples.Quantile(0.1)) / 2 / t.MedianUs
-	switch {
-	case !finite(spread):
-		return ""
-	case spread < 0.005:
-		return "±0%"
-	}
-	return "±" + Percent(spread)
+	return Spread((samples.Quantile(0.9) - samples.Quantile(0.1)) / 2 / t.MedianUs)
 }
 
 func limitCell(t result.Timing) string {

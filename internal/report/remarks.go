@@ -12,13 +12,11 @@ import (
 // Remarks lists a run's errors, warnings, skipped cases, notes and scale statistics. Each is said
 // once, after the cases that it applies to unless that is all of them.
 func Remarks(run result.Run) Facts {
-	cases := casesOf(run.Results)
-	keys := Keys(cases)
+	cases := Cases(run.Results)
 	var facts Facts
 	add := func(name string, texts func(result.Result) []string) {
-		order, members := groupByText(run.Results, texts)
-		for _, text := range order {
-			facts = append(facts, Fact{name, joinPresent(": ", scope(cases, keys, members[text]), text)})
+		for _, text := range SayOnce(cases, func(i int) []string { return texts(run.Results[i]) }) {
+			facts = append(facts, Fact{name, text})
 		}
 	}
 	add("Error", func(r result.Result) []string { return []string{r.Error} })
@@ -32,6 +30,17 @@ func Remarks(run result.Run) Facts {
 	return facts
 }
 
+// SayOnce gathers the texts of each case. It gives each text once, after the cases that it applies
+// to unless that is all of them. Cases are numbered from 1.
+func SayOnce(cases []ep.Case, texts func(i int) []string) []string {
+	keys := Keys(cases)
+	said, members := groupByText(len(cases), texts)
+	for i, text := range said {
+		said[i] = joinPresent(": ", scope(cases, keys, members[text]), text)
+	}
+	return said
+}
+
 // withoutRepeat shortens a run's error where it quotes the last case's.
 func withoutRepeat(run result.Run) string {
 	if n := len(run.Results); n > 0 && run.Results[n-1].Error != "" && strings.Contains(run.Error, run.Results[n-1].Error) {
@@ -41,10 +50,10 @@ func withoutRepeat(run result.Run) string {
 }
 
 // groupByText gives the texts in order of first use, and for each the indexes of its items.
-func groupByText[T any](items []T, texts func(T) []string) (order []string, members map[string][]int) {
+func groupByText(items int, texts func(i int) []string) (order []string, members map[string][]int) {
 	members = map[string][]int{}
-	for i, item := range items {
-		for _, text := range texts(item) {
+	for i := range items {
+		for _, text := range texts(i) {
 			if n := len(members[text]); text == "" || n > 0 && members[text][n-1] == i {
 				continue
 			} else if n == 0 {
@@ -92,13 +101,13 @@ func skippedFacts(run result.Run) Facts {
 	for i, skipped := range run.Skipped {
 		cases[i] = skipped.Case
 	}
-	all := append(cases, casesOf(run.Results)...)
+	all := append(cases, Cases(run.Results)...)
 	keys := Keys(all)
 	perKernelType := map[ep.KernelType]int{}
 	for _, c := range all {
 		perKernelType[c.KernelType]++
 	}
-	order, members := groupByText(run.Skipped, func(s result.Skipped) []string { return []string{s.Reason} })
+	order, members := groupByText(len(cases), func(i int) []string { return []string{run.Skipped[i].Reason} })
 	var facts Facts
 	for _, reason := range order {
 		skipped := map[ep.KernelType]int{}

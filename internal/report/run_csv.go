@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"strings"
 
-	"epbench/internal/ep"
 	"epbench/internal/result"
 )
 
@@ -122,12 +121,4 @@ func settingCell(value reflect.Value) Cell {
 	default:
 		return Cell{fmt.Sprint(value)}
 	}
-}
-
-func casesOf(results []result.Result) []ep.Case {
-	cases := make([]ep.Case, len(results))
-	for i, r := range results {
-		cases[i] = r.Case
-	}
-	return cases
 }

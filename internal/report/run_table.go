@@ -57,7 +57,7 @@ func RunTables(run result.Run) []Table {
 
 // caseTable puts the columns that name a case before the given ones.
 func caseTable(results []result.Result, columns []resultColumn) Table {
-	keys := Keys(casesOf(results))
+	keys := Keys(Cases(results))
 	table := Table{Columns: []Column{{Name: "#"}}, Keys: 1 + len(keys)}
 	for _, key := range keys {
 		table.Columns = append(table.Columns, key.Column())
@@ -81,9 +81,9 @@ func caseTable(results []result.Result, columns []resultColumn) Table {
 // pathColumns shows the nodes and the transports, where cases differ in them.
 func pathColumns(run result.Run) []resultColumn {
 	var columns []resultColumn
-	if _, following := splitSettings(casesOf(run.Results)); len(following) > 0 {
+	if cases := Cases(run.Results); nodesSetting.Varies(cases) && nodesSetting.followsKernelType(cases) {
 		columns = append(columns, resultColumn{Column{Name: "nodes", Left: true}, func(r result.Result) string {
-			return strconv.Itoa(r.Case.Nodes) + either(emulated(run.System, r.Case), " emulated", "")
+			return strconv.Itoa(r.Case.Nodes) + either(Emulated(run.System, r.Case), " emulated", "")
 		}})
 	}
 	if !run.DryRun && len(distinct(run.Results, transportText)) > 1 {

@@ -22,7 +22,10 @@ type Setting struct {
 	// phrase has a %s for the value, and "(s)" after a noun that the value counts.
 	phrase string
 	// swept settings are those that take lists.
-	swept, numeric bool
+	swept bool
+	// layout settings describe the split into nodes.
+	layout  bool
+	numeric bool
 }
 
 // The settings that tables always have a column for.
@@ -30,6 +33,8 @@ var (
 	KernelTypeSetting = Setting{Name: "kernel type", phrase: "%s", swept: true, Value: func(c ep.Case) string { return string(c.KernelType) }}
 	TokensSetting     = Setting{Name: "tokens", phrase: "%s token(s)", swept: true, numeric: true, Value: func(c ep.Case) string { return strconv.Itoa(c.MaxTokens) }}
 )
+
+var nodesSetting = Setting{Name: "nodes", phrase: "%s node(s)", layout: true, numeric: true, Value: func(c ep.Case) string { return unless(0, c.Nodes) }}
 
 // Settings describes all of a case, in the order of columns and of the header's phrases.
 var Settings = []Setting{
@@ -41,8 +46,8 @@ var Settings = []Setting{
 	{Name: "groups", line: "Routing", phrase: "%s expert groups", Value: groups},
 	{Name: "seed", line: "Routing", phrase: "seed %s", numeric: true, Incidental: true, Value: func(c ep.Case) string { return fmt.Sprint(c.Seed) }},
 	{Name: "ranks", phrase: "%s rank(s)", numeric: true, Value: func(c ep.Case) string { return unless(0, c.WorldSize) }},
-	{Name: "nodes", phrase: "%s node(s)", numeric: true, Value: func(c ep.Case) string { return unless(0, c.Nodes) }},
-	{Name: "node sizes", line: "Shape", phrase: "nodes of %s ranks", Value: unevenNodes},
+	nodesSetting,
+	{Name: "node sizes", line: "Shape", phrase: "nodes of %s ranks", layout: true, Value: unevenNodes},
 	{Name: "model", line: "Shape", phrase: "%s", Incidental: true, Value: func(c ep.Case) string { return c.Model }},
 	{Name: "hidden", line: "Shape", phrase: "hidden %s", numeric: true, Value: func(c ep.Case) string { return unless(0, c.HiddenDim) }},
 	{Name: "experts", line: "Shape", phrase: "%s expert(s) in all", numeric: true, Value: func(c ep.Case) string { return unless(0, c.NumExperts) }},
@@ -86,27 +91,20 @@ func (s Setting) Varies(cases []ep.Case) bool {
 	return slices.ContainsFunc(cases, func(c ep.Case) bool { return s.Value(c) != s.Value(cases[0]) })
 }
 
-// Keys returns the settings that name a case among these: the kernel type, the tokens, and what
-// else differs, unless it only follows from the kernel type, as emulated nodes do.
-func Keys(cases []ep.Case) []Setting {
-	keys, _ := splitSettings(cases)
-	return keys
+// Differences returns the kernel type, the tokens, and the other settings that the cases differ in.
+func Differences(cases []ep.Case) []Setting {
+	return slices.DeleteFunc(slices.Clone(Settings), func(s Setting) bool { return !s.IsAxis() && !s.Varies(cases) })
 }
 
-// splitSettings also returns the settings that differ but follow from the kernel type.
-func splitSettings(cases []ep.Case) (keys, following []Setting) {
-	for _, s := range Settings {
-		switch {
-		case s.Name == KernelTypeSetting.Name || s.Name == TokensSetting.Name:
-			keys = append(keys, s)
-		case !s.Varies(cases):
-		case s.Name == "nodes" && s.followsKernelType(cases):
-			following = append(following, s)
-		default:
-			keys = append(keys, s)
-		}
-	}
-	return keys, following
+// IsAxis reports whether the setting is the kernel type or the tokens, which always name a case.
+func (s Setting) IsAxis() bool {
+	return s.Name == KernelTypeSetting.Name || s.Name == TokensSetting.Name
+}
+
+// Keys returns the settings that it takes to name a case among these: their Differences, less a
+// split into nodes that only follows from the kernel type.
+func Keys(cases []ep.Case) []Setting {
+	return slices.DeleteFunc(Differences(cases), func(s Setting) bool { return s.layout && s.followsKernelType(cases) })
 }
 
 func (s Setting) followsKernelType(cases []ep.Case) bool {
@@ -143,7 +141,7 @@ func SharedFacts(cases []ep.Case) Facts {
 }
 
 func groups(c ep.Case) string {
-	if c.ExpertGroups == 0 || c.Routing != ep.Grouped {
+	if c.ExpertGroups == 0 || c.Routing != ep.Grouped && c.EPLBScope != ep.ScopeNode {
 		return ""
 	}
 	return fmt.Sprintf("%d of %d", c.GroupsPerToken, c.ExpertGroups)

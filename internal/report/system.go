@@ -9,12 +9,9 @@ import (
 	"epbench/internal/result"
 )
 
-// The header names this many hosts; the JSON has them all.
-const maxHostsNamed = 6
-
 // RunFacts says what ran and where, and all that the run's cases share.
 func RunFacts(run result.Run) Facts {
-	cases := casesOf(run.Results)
+	cases := Cases(run.Results)
 	facts := SystemFacts(run.System)
 	if run.DryRun {
 		facts = Facts{{"Dry run", "a prediction from the routing alone; nothing ran and nothing was measured"}}
@@ -22,13 +19,19 @@ func RunFacts(run result.Run) Facts {
 	if len(cases) == 0 {
 		return facts
 	}
-	layout := sharedText(run.Results, func(r result.Result) string { return nodesText(run.System, r.Case) })
 	if run.DryRun {
-		ranks := sharedText(run.Results, func(r result.Result) string { return Count(r.Case.WorldSize, "rank") })
-		return append(append(facts, Fact{"Ranks", joinPresent(" on ", ranks, layout)}),
-			slices.DeleteFunc(SharedFacts(cases), func(f Fact) bool { return f.Name == "Timing" })...)
+		untimed := slices.DeleteFunc(SharedFacts(cases), func(f Fact) bool { return f.Name == "Timing" })
+		return slices.Concat(facts, Facts{{"Ranks", SharedLayout(cases)}}, untimed)
 	}
-	return append(append(facts, Fact{"Links", joinPresent("; ", layout, sharedText(run.Results, transportText))}), SharedFacts(cases)...)
+	nodes := sharedText(cases, func(c ep.Case) string { return Nodes(run.System, c) })
+	return slices.Concat(facts, Facts{{"Links", joinPresent("; ", nodes, sharedText(run.Results, transportText))}}, SharedFacts(cases))
+}
+
+// SharedLayout gives the ranks and the nodes, as far as all the cases share them: "8 ranks on 1 node".
+func SharedLayout(cases []ep.Case) string {
+	return joinPresent(" on ",
+		sharedText(cases, func(c ep.Case) string { return Count(c.WorldSize, "rank") }),
+		sharedText(cases, func(c ep.Case) string { return Count(c.Nodes, "node") }))
 }
 
 // SystemFacts says which backend ran, and on what ranks, hosts and devices.
@@ -62,11 +65,7 @@ func ranksText(system result.System) string {
 		how = "processes placed by environment variables"
 	}
 	names := hosts(system)
-	where := Count(len(names), "host")
-	if len(names) > maxHostsNamed {
-		names = append(names[:maxHostsNamed-2], "…", names[len(names)-1])
-	}
-	return fmt.Sprintf("%d, %s, on %s: %s", len(system.Ranks), how, where, strings.Join(names, ", "))
+	return fmt.Sprintf("%d, %s, on %s: %s", len(system.Ranks), how, Count(len(names), "host"), Abridge(names))
 }
 
 func devicesText(system result.System) string {
@@ -78,7 +77,7 @@ func devicesText(system result.System) string {
 		}
 		return r.Device + either(details == "", "", " ("+details+")")
 	}), "; ")
-	switch n := gpuCount(system); {
+	switch n := GPUCount(system); {
 	case n == 0:
 		return text
 	case n < len(system.Ranks):
@@ -88,8 +87,8 @@ func devicesText(system result.System) string {
 	}
 }
 
-// gpuCount is 0 unless every rank's GPU is known by its UUID.
-func gpuCount(system result.System) int {
+// GPUCount counts the GPUs behind the ranks. It is 0 unless every rank's GPU is known by its UUID.
+func GPUCount(system result.System) int {
 	if slices.ContainsFunc(system.Ranks, func(r result.Rank) bool { return r.GPU == nil || r.GPU.UUID == "" }) {
 		return 0
 	}
@@ -105,13 +104,14 @@ func hosts(system result.System) []string {
 	return distinct(system.Ranks, func(r result.Rank) string { return r.Host })
 }
 
-// emulated reports whether a case has more nodes than there were hosts to hold them.
-func emulated(system result.System, c ep.Case) bool {
+// Emulated reports whether a case has more nodes than there were hosts to hold them.
+func Emulated(system result.System, c ep.Case) bool {
 	return len(system.Ranks) > 0 && c.Nodes > len(hosts(system))
 }
 
-func nodesText(system result.System, c ep.Case) string {
-	return Count(c.Nodes, either(emulated(system, c), "emulated node", "node"))
+// Nodes counts a case's nodes, and says so if they are emulated.
+func Nodes(system result.System, c ep.Case) string {
+	return Count(c.Nodes, either(Emulated(system, c), "emulated node", "node"))
 }
 
 // Transports names a result's transports, within a node first: "shm+tcp".

@@ -83,3 +83,23 @@ func Ranges(numbers []int) string {
 	}
 	return strings.Join(parts, ", ")
 }
+
+// Spread writes a fraction as "±3%".
+func Spread(fraction float64) string {
+	switch {
+	case !finite(fraction):
+		return ""
+	case fraction >= 9.995:
+		return "±>999%"
+	}
+	return fmt.Sprintf("±%.0f%%", 100*fraction)
+}
+
+// Abridge lists a few names in full, and many by the first ones and the last.
+func Abridge(names []string) string {
+	const most = 6
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s, %d more, %s", strings.Join(names[:most-2], ", "), len(names)-most+1, names[len(names)-1])
+}

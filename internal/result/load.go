@@ -44,34 +44,44 @@ type File struct {
 	Run
 }
 
-// LoadAll reads a file, or all .json files directly within a folder, in the order of their names.
-func LoadAll(path string) ([]File, error) {
-	paths := []string{path}
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		entries, err := os.ReadDir(path)
-		if err != nil {
-			return nil, userfile.Describe(path, err)
-		}
-		paths = nil
-		for _, entry := range entries {
-			name := entry.Name()
-			if !entry.IsDir() && !strings.HasPrefix(name, ".") && strings.EqualFold(filepath.Ext(name), ".json") {
-				paths = append(paths, filepath.Join(path, name))
-			}
-		}
-		if len(paths) == 0 {
-			return nil, ep.Inputf("%s: the folder holds no .json file; %s", path, howToMake)
-		}
-	}
-	files := make([]File, len(paths))
-	for i, path := range paths {
-		run, err := Load(path)
+// LoadAll reads files, and of each folder the .json files directly within it, by name.
+func LoadAll(paths ...string) ([]File, error) {
+	var files []File
+	for _, path := range paths {
+		members, err := expand(path)
 		if err != nil {
 			return nil, err
 		}
-		files[i] = File{path, run}
+		for _, member := range members {
+			run, err := Load(member)
+			if err != nil {
+				return nil, err
+			}
+			files = append(files, File{member, run})
+		}
 	}
 	return files, nil
+}
+
+func expand(path string) ([]string, error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return []string{path}, nil // reading it will say what is wrong
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, userfile.Describe(path, err)
+	}
+	var members []string
+	for _, entry := range entries {
+		name := entry.Name()
+		if !entry.IsDir() && !strings.HasPrefix(name, ".") && strings.EqualFold(filepath.Ext(name), ".json") {
+			members = append(members, filepath.Join(path, name))
+		}
+	}
+	if len(members) == 0 {
+		return nil, ep.Inputf("%s: the folder holds no .json file; %s", path, howToMake)
+	}
+	return members, nil
 }
 
 func parse(data []byte) (Run, error) {

@@ -1,0 +1,196 @@
+package report
+
+import (
+	"bytes"
+	"encoding/csv"
+	"flag"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/perf/benchfmt"
+
+	"epbench/internal/ep"
+	"epbench/internal/result"
+	"epbench/internal/result/resulttest"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+func intraNodeCases(ranks int) []ep.Case {
+	var cases []ep.Case
+	for _, kernelType := range []ep.KernelType{ep.IntraNode, ep.IntraNodeLL} {
+		for _, tokens := range []int{1, 128, 2048} {
+			cases = append(cases, resulttest.Case(kernelType, tokens, ranks))
+		}
+	}
+	return cases
+}
+
+// mixedRun has emulated nodes beside a real one, and every kind of remark.
+func mixedRun() result.Run {
+	var cases []ep.Case
+	for _, c := range []ep.Case{resulttest.Case(ep.IntraNode, 0, 4), resulttest.Case(ep.InterNodeV1LL, 0, 2, 2), resulttest.Case(ep.AsyncLL, 0, 2, 2)} {
+		for _, c.MaxTokens = range []int{1, 128} {
+			cases = append(cases, c)
+		}
+	}
+	run := resulttest.CPURun(cases...)
+	for i := range run.Results {
+		r := &run.Results[i]
+		r.Notes = []string{"4 ranks share 2 cores"}
+		if r.Case.Nodes > 1 {
+			r.Notes = append(r.Notes, "2 nodes emulated on one host")
+		}
+	}
+	run.Results[0].Verified = false
+	run.Results[1].Warnings = []string{"the clock was throttled"}
+	run.Results[2].Warnings = run.Results[1].Warnings
+	run.Results[1].ScaleStats = &result.ScaleStats{BlocksAbove: 0.25, RowsAbove: 0.5, P50: 448, P90: 900.5, P99: 1200, Max: 4096}
+	run.Results[3].RepeatedChoices = 7
+	failed := &run.Results[5]
+	*failed = result.Result{Case: failed.Case, Notes: failed.Notes, Transport: ep.TCP, PeerTransport: ep.SharedMemory,
+		Error: "combine, rank 2, token 17, column 5: expected 3.5, found 0"}
+	run.Error = "AsyncLL: " + failed.Error
+	for _, tokens := range []int{1, 128} {
+		run.Skipped = append(run.Skipped, result.Skipped{Case: resulttest.Case(ep.NCCL, tokens, 4), Reason: strings.Repeat("it needs a GPU for each rank, ", 5) + "and NCCL"})
+	}
+	run.Skipped = append(run.Skipped, result.Skipped{Case: resulttest.Case(ep.AsyncLL, 4096, 2, 2), Reason: "it does not fit"})
+	return run
+}
+
+func widestRun() result.Run {
+	var cases []ep.Case
+	for _, routing := range []ep.Routing{ep.RemoteRoundRobin, ep.Random} {
+		for _, slots := range []int{0, 4224} {
+			c := resulttest.Case(ep.InterNodeV1LL, ep.MaxTokens, ep.EvenNodes(128, 8)...)
+			c.Routing, c.NumSlots, c.Model = routing, slots, strings.Repeat("a-very-long-model-name/", 8)
+			cases = append(cases, c)
+		}
+	}
+	return resulttest.GPURun(8, cases...)
+}
+
+func dryRun(cases ...ep.Case) result.Run {
+	run := resulttest.CPURun(cases...)
+	run.DryRun, run.System.Ranks = true, nil
+	for i := range run.Results {
+		r := &run.Results[i]
+		r.Verified, r.Straggler, r.RoundTrip = false, nil, result.Timing{}
+		for _, p := range []*result.Phase{&r.Dispatch, &r.Combine} {
+			*p = result.Phase{Rows: p.Rows, Bytes: p.Bytes, BusiestBytes: p.BusiestBytes, PaddingBytes: result.Paths{Peer: 8 * p.Rows.Peer}}
+		}
+	}
+	return run
+}
+
+func sharedGPURun() result.Run {
+	run := resulttest.GPURun(2, resulttest.Case(ep.IntraNode, 128, 2))
+	run.System.Ranks[1].GPU = run.System.Ranks[0].GPU
+	return run
+}
+
+func notFiniteRun() result.Run {
+	run := resulttest.CPURun(intraNodeCases(2)[:2]...)
+	run.Results[0].Imbalance = math.NaN()
+	run.Results[0].Dispatch.PeerLink.GBps = math.Inf(1)
+	run.Results[0].Combine.MedianUs = 0
+	run.Results[1].Dispatch.LimitUs = math.Inf(1)
+	run.Results[1].RoundTrip.SamplesUs[0] = math.NaN()
+	return run
+}
+
+func testRuns() map[string]result.Run {
+	return map[string]result.Run{
+		"cpu":        resulttest.CPURun(intraNodeCases(2)...),
+		"gpu":        resulttest.GPURun(8, intraNodeCases(8)...),
+		"shared_gpu": sharedGPURun(),
+		"one_rank":   resulttest.CPURun(resulttest.Case(ep.IntraNode, 128, 1)),
+		"mixed":      mixedRun(),
+		"widest":     widestRun(),
+		"dry":        dryRun(resulttest.Case(ep.IntraNode, 128, 2), resulttest.Case(ep.IntraNodeLL, 128, 2)),
+		"dry_72":     dryRun(resulttest.Case(ep.InterNodeV1, 4096, ep.EvenNodes(72, 4)...)),
+		"empty":      {System: result.System{Backend: ep.CUDA}, Error: "interrupted"},
+		"not_finite": notFiniteRun(),
+	}
+}
+
+func written(t *testing.T, format Format, run result.Run) string {
+	var out strings.Builder
+	require.NoError(t, Write(&out, format, run))
+	return out.String()
+}
+
+func checkGolden(t *testing.T, name, got string) {
+	path := filepath.Join("testdata", name)
+	if *update {
+		require.NoError(t, os.WriteFile(path, []byte(got), 0o666))
+	}
+	want, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Equal(t, string(want), got)
+}
+
+func TestGolden(t *testing.T) {
+	runs := testRuns()
+	for name, run := range runs {
+		t.Run(name, func(t *testing.T) { checkGolden(t, name+".txt", written(t, FormatTable, run)) })
+	}
+	checkGolden(t, "mixed.csv", written(t, FormatCSV, runs["mixed"]))
+	checkGolden(t, "shared_gpu.bench", written(t, FormatBenchstat, runs["shared_gpu"]))
+}
+
+func TestTablesFitAndNoFormatHasNaN(t *testing.T) {
+	for name, run := range testRuns() {
+		for line := range strings.Lines(written(t, FormatTable, run)) {
+			assert.LessOrEqual(t, width(line), Width, "%s: %s", name, line)
+		}
+		for _, format := range Formats {
+			assert.NotRegexp(t, `NaN|Inf|%!`, written(t, format, run), "%s as %s", name, format)
+		}
+	}
+}
+
+func TestCSVHasARowForEachCase(t *testing.T) {
+	run := mixedRun()
+	run.Results[0].Case.Model = "=cmd()"
+	records, err := csv.NewReader(strings.NewReader(written(t, FormatCSV, run))).ReadAll()
+	require.NoError(t, err)
+	columns := map[string][]string{}
+	for _, record := range records[1:] {
+		for i, name := range records[0] {
+			columns[name] = append(columns[name], record[i])
+		}
+	}
+	require.Len(t, columns, len(records[0]), "names are unique")
+	assert.Equal(t, "measured measured measured measured measured failed skipped skipped skipped", strings.Join(columns["status"], " "))
+	assert.Equal(t, "'=cmd()", columns["model"][0])
+	assert.Equal(t, "2 2", columns["node_sizes"][2])
+	assert.Equal(t, Float(run.Results[1].RoundTrip.MedianUs).text, columns["round_trip_median_us"][1])
+	assert.Empty(t, columns["round_trip_median_us"][5])
+}
+
+func TestBenchstatReadsEverySample(t *testing.T) {
+	run := mixedRun()
+	run.Results[0].Notes = []string{"x\nBenchmarkForged 1 1 ns/op\nbackend: cuda"}
+	samples := map[string][]float64{}
+	reader := benchfmt.NewReader(bytes.NewBufferString(written(t, FormatBenchstat, run)), "run")
+	for reader.Scan() {
+		line, ok := reader.Result().(*benchfmt.Result)
+		require.True(t, ok, "%v", reader.Result())
+		assert.Equal(t, "cpu", line.GetConfig("backend"))
+		seconds, ok := line.Value("sec/op")
+		require.True(t, ok)
+		samples[line.Name.String()] = append(samples[line.Name.String()], seconds*1e6)
+	}
+	assert.Len(t, samples, 5*3)
+	assert.InDeltaSlice(t, run.Results[3].Combine.SamplesUs, samples["Combine/kernel=InterNodeV1LL/routing=random/tokens=128"], 1e-3)
+}
+
+func TestUnknownFormat(t *testing.T) {
+	assert.Equal(t, ep.ExitInput, ep.ExitCode(Write(&bytes.Buffer{}, "xml", result.Run{})))
+}
