@@ -1,0 +1,16 @@
+// Package cuda is the GPU backend. It is compiled under the build tag cuda, which CMake sets;
+// without the tag it only says that it is absent.
+package cuda
+
+// NCCL describes the NCCL that this binary was built for, and the one that it found.
+type NCCL struct {
+	// Header and Library are versions, such as 2.32.3. Library is empty if none could be loaded.
+	Header  string `json:"header,omitempty"`
+	Library string `json:"library,omitempty"`
+	// Path is the file that was loaded.
+	Path string `json:"path,omitempty"`
+	// NoHostAPI says why ncclSend and ncclRecv cannot be used, and NoDeviceAPI why GIN and NCCL's
+	// windows cannot. Each includes the fix, and is empty where the API is usable.
+	NoHostAPI   string `json:"no_host_api,omitempty"`
+	NoDeviceAPI string `json:"no_device_api,omitempty"`
+}
