@@ -10,7 +10,9 @@ import (
 
 // Config is one benchmark config, with placeholders filled where the site could fill them.
 type Config struct {
-	File        string
+	File string
+	// Point names a grid's point, and is empty for a config as its file has it.
+	Point       string
 	Slurm       Slurm
 	Benchmark   Benchmark
 	Hardware    Hardware
@@ -171,6 +173,15 @@ func (w Worker) DP() int {
 		return w.TP
 	}
 	return 1
+}
+
+// Drafts is the number of draft tokens a step. A depth left to the model counts as 1, the number
+// of MTP layers that the published checkpoints have.
+func (w Worker) Drafts() int {
+	if w.MTP == UnknownMTP {
+		return 1
+	}
+	return w.MTP
 }
 
 // YAML is the role's part of worker_config, as trtllm-serve takes it.

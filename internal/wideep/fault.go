@@ -48,8 +48,18 @@ func (faults Faults) Err() error {
 	return &ep.Error{Code: ep.ExitInput, Err: slices.Compact(faults)}
 }
 
-// Faultf describes a fault at a dotted key. A missing key gets the line of its section.
+// Faultf describes a fault at a dotted key, and names the grid's point if the config is one.
 func (c *Config) Faultf(key, format string, args ...any) Fault {
+	fault := c.FileFaultf(key, format, args...)
+	if c.Point != "" {
+		fault.Message += " (at the grid's point " + c.Point + ")"
+	}
+	return fault
+}
+
+// FileFaultf describes a fault that all of a file's points share. A missing key gets the line of
+// its section.
+func (c *Config) FileFaultf(key, format string, args ...any) Fault {
 	line, node := 1, c.root()
 	for name := range strings.SplitSeq(key, ".") {
 		i := index(node, name)

@@ -67,27 +67,31 @@ func Files(dir string) ([]string, error) {
 // read fills the typed fields from the tree.
 func (c *Config) read() error {
 	r := newReader(c)
+	r.readAll()
+	return r.faults.Err()
+}
+
+func (r *reader) readAll() {
 	r.require("benchmark", "hardware", "worker_config")
 	r.readSlurm()
 	r.readBenchmark()
 	r.readHardware()
 	r.readEnvironment()
 	r.readAccuracy()
-	c.Profiling = Profiling{
+	r.Profiling = Profiling{
 		Nsys:     r.boolean("profiling.nsys_on", false),
 		CtxRange: r.iterationRange("profiling.ctx_profile_range", "10-30"),
 		GenRange: r.iterationRange("profiling.gen_profile_range", "200-250"),
 	}
-	c.Metadata = Metadata{
+	r.Metadata = Metadata{
 		ModelName:     r.text("metadata.model_name", ""),
 		ModelDirName:  r.text("metadata.model_dir_name", ""),
 		Precision:     r.text("metadata.precision", ""),
 		SupportedGPUs: r.list("metadata.supported_gpus", splitCommasOrBlanks),
 	}
-	c.RouterConfig, c.ServerConfigExtra = r.mapping("router_config"), r.mapping("server_config_extra")
-	c.Gen, c.Ctx = r.readWorker(Gen), r.readWorker(Ctx)
+	r.RouterConfig, r.ServerConfigExtra = r.mapping("router_config"), r.mapping("server_config_extra")
+	r.Gen, r.Ctx = r.readWorker(Gen), r.readWorker(Ctx)
 	r.noticeUnknownKeys()
-	return r.faults.Err()
 }
 
 // isLegacy reports whether the config has the oldest schema.

@@ -142,7 +142,7 @@ func (c *Config) Unfilled(keys ...string) (faults Faults) {
 				fix += " or set " + filler.variable
 			}
 		}
-		faults = append(faults, c.Faultf(key, "%s is a placeholder; %s", left, fix))
+		faults = append(faults, c.FileFaultf(key, "%s is a placeholder; %s", left, fix))
 	}
 	return faults
 }
