@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,21 +14,14 @@ import (
 	"epbench/internal/ep"
 )
 
-const (
-	// linger is how long a doomed rendezvous stays open, so that late ranks learn why.
-	linger = 2 * time.Second
-	// probeTimeout bounds the question to whoever holds a port: are you this run's rank 0?
-	probeTimeout = 500 * time.Millisecond
-)
+// linger is how long a doomed rendezvous stays open, so that late ranks learn why.
+const linger = 2 * time.Second
 
 // host is rank 0's side of the rendezvous.
 func (m *meeting) host(ctx context.Context) error {
-	listener, twin, err := m.openPort(ctx)
+	listener, busy, err := m.openPort()
 	if err != nil {
 		return m.ownOr(err)
-	}
-	if twin != nil {
-		return m.enter(ctx, twin) // the other rank 0 ends everyone with the reason
 	}
 	defer listener.Close()
 	open, cancel := context.WithCancel(context.Background())
@@ -37,37 +31,52 @@ func (m *meeting) host(ctx context.Context) error {
 	m.exchange = h
 	list := &guestList{meeting: m, hub: h, hellos: []hello{m.hello()}, table: make([]place, m.launch.Size)}
 	list.table[0].Host = hostname()
-	if f := list.await(ctx, m.credentials.admit(open, listener, handshakeTimeout)); f != nil {
+	if f := list.await(ctx, m.credentials.admit(open, listener, handshakeTimeout), m.findTwin(open, busy)); f != nil {
 		h.decide(f)
 		return m.outcome(nil)
 	}
 	m.setPlaces(list.table, loopback)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.broadcast(jsonFrame(kindWelcome, list.table))
+	h.welcome(list.table)
 	return nil
 }
 
-// openPort listens on the first free port, or finds that this run has a rank 0 already.
-func (m *meeting) openPort(ctx context.Context) (listener *net.TCPListener, twin *net.TCPConn, err error) {
+// openPort listens on the first free port. It also returns the addresses that were taken.
+func (m *meeting) openPort() (listener *net.TCPListener, busy []string, err error) {
 	// A host's own name often resolves to a loopback address, so it cannot choose the interface.
-	bind, self := "", loopback
+	bind := ""
 	if m.launch.oneHost() {
-		bind, self = m.launch.hosts[0], m.launch.hosts[0]
+		bind = m.launch.hosts[0]
 	}
 	for _, port := range m.launch.ports() {
 		if listener, err = listen(net.JoinHostPort(bind, strconv.Itoa(port))); err == nil {
-			return listener, nil, nil
+			return listener, busy, nil
 		}
-		probe, cancel := context.WithTimeout(ctx, probeTimeout)
-		twin, _ = m.credentials.dial(probe, net.JoinHostPort(self, strconv.Itoa(port)))
-		cancel()
-		if twin != nil {
-			return nil, twin, nil
-		}
+		busy = append(busy, net.JoinHostPort(cmp.Or(bind, loopback), strconv.Itoa(port)))
 	}
 	return nil, nil, ep.Machinef("rank 0 on %s cannot listen on %s: %w; set EPBENCH_ADDR=HOST:PORT to a free port",
 		hostname(), plural("port", m.launch.ports()), err)
+}
+
+// findTwin signals if a busy port is held by another rank 0 of this run, and tells that one too.
+func (m *meeting) findTwin(ctx context.Context, busy []string) <-chan struct{} {
+	found := make(chan struct{}, len(busy))
+	greeting := jsonFrame(kindHello, m.hello())
+	for _, address := range busy {
+		go func() {
+			if conn, err := m.credentials.dial(ctx, address); err == nil {
+				sayAndClose(conn, greeting)
+				found <- struct{}{}
+			}
+		}()
+	}
+	return found
+}
+
+// sayAndClose sends one frame. If that fails, the other end still sees the connection close.
+func sayAndClose(conn *net.TCPConn, f frame) {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(closeWait))
+	_ = writeFrame(conn, f)
 }
 
 // guestList is rank 0's record of who has come.
@@ -83,13 +92,15 @@ type guestList struct {
 }
 
 // await admits ranks until all have come, and returns nil if the run can begin.
-func (g *guestList) await(ctx context.Context, arrivals <-chan arrival) *fault {
+func (g *guestList) await(ctx context.Context, arrivals <-chan arrival, twin <-chan struct{}) *fault {
 	slow := time.After(slowStart)
 	lost := g.settled
 	for len(g.hellos) < g.launch.Size {
 		select {
 		case a := <-arrivals:
 			g.add(a)
+		case <-twin:
+			g.doom(g.conflictWith(g.hellos[0]))
 		case <-slow:
 			g.notice("waiting for %s", g.missing())
 		case <-lost:
@@ -122,11 +133,8 @@ func (g *guestList) add(a arrival) {
 	}
 	g.hurry(time.Duration(min(h.PatienceMS, g.SetupTimeout.Milliseconds())) * time.Millisecond)
 	if err := g.conflictWith(h); err != nil {
-		if g.conflict == nil {
-			g.conflict = err
-		}
-		g.hurry(linger)
-		turnAway(a.conn, faultOf(g.conflict))
+		g.doom(err)
+		sayAndClose(a.conn, jsonFrame(kindFault, faultOf(g.conflict)))
 		return
 	}
 	g.hellos = append(g.hellos, h)
@@ -140,11 +148,9 @@ func (g *guestList) add(a arrival) {
 	g.hub.attach(h.Task, newLink(g.run, a.conn))
 }
 
-// turnAway tells a process why it has no place in the run.
-func turnAway(conn *net.TCPConn, f *fault) {
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(closeWait))
-	_ = writeFrame(conn, jsonFrame(kindFault, f)) // if this fails, it learns that rank 0 is gone
+func (g *guestList) doom(conflict error) {
+	g.conflict = cmp.Or(g.conflict, conflict)
+	g.hurry(linger)
 }
 
 func (g *guestList) conflictWith(h hello) error {

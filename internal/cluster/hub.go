@@ -114,6 +114,12 @@ func (h *hub) broadcast(f frame) {
 	}
 }
 
+func (h *hub) welcome(places []place) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.broadcast(jsonFrame(kindWelcome, places))
+}
+
 // attach starts to serve a task's connection.
 func (h *hub) attach(task int, l *link) {
 	h.mu.Lock()

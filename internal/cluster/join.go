@@ -62,7 +62,9 @@ func (m *meeting) findHub(ctx context.Context) (*net.TCPConn, error) {
 				telling = a
 			}
 		case <-slow:
-			m.notice("rank %d is waiting for %s", m.launch.Rank, m.describe(telling))
+			if m.launch.LocalRank == 0 || m.launch.Rank == 1 { // one line a host
+				m.notice("rank %d is waiting for %s", m.launch.Rank, m.describe(telling))
+			}
 		case <-search.Done():
 			if ctx.Err() != nil {
 				return nil, errInterrupted
@@ -120,6 +122,9 @@ func (m *meeting) enter(ctx context.Context, conn *net.TCPConn) error {
 	case <-s.welcomed:
 		return nil
 	case <-m.settled:
+		if isClosed(s.welcomed) {
+			return nil // the body may meet the same error itself
+		}
 		return m.outcome(nil)
 	case <-ctx.Done():
 		m.members[0].abort(errInterrupted)

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +19,7 @@ type share struct {
 
 func detectSlurm(env environment) (Launch, error) {
 	threads := Launch{Launcher: Threads, Size: 1}
-	if env("SLURM_PROCID") == "" || env("SLURM_STEP_NUM_TASKS") == "" {
+	if env("SLURM_PROCID") == "" || env("SLURM_STEP_NUM_TASKS") == "" || isBatchScript(env("SLURM_TASK_PID")) {
 		tasks, _ := strconv.Atoi(env("SLURM_NTASKS"))
 		nodes, _ := strconv.Atoi(env("SLURM_JOB_NUM_NODES"))
 		if tasks > 1 || nodes > 1 {
@@ -49,8 +50,22 @@ func detectSlurm(env environment) (Launch, error) {
 		l.hosts = nodes
 	case len(nodes) > 1:
 		l.hosts = nodes[:1]
+		// A batch script runs on the job's first node, whose Slurm name need not resolve.
+		if address := env("SLURM_LAUNCH_NODE_IPADDR"); address != "" && env("ENVIRONMENT") == "BATCH" {
+			l.hosts = []string{nodes[0], address}
+		}
 	}
 	return l, nil
+}
+
+// isBatchScript reports whether a Slurm task is a batch script. One that was submitted from inside
+// a step inherits that step's variables, and only its parent's title gives it away.
+func isBatchScript(taskPID string) bool {
+	status, _ := os.ReadFile("/proc/" + taskPID + "/status")
+	_, rest, _ := strings.Cut(string(status), "\nPPid:\t")
+	parent, _, _ := strings.Cut(rest, "\n")
+	title, _ := os.ReadFile("/proc/" + parent + "/cmdline")
+	return strings.HasPrefix(string(title), "slurmstepd: [") && strings.Contains(string(title), ".batch")
 }
 
 // parseShares reads a list such as "4(x2),1". Shares only improve a message, so a list that does
