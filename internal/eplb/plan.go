@@ -3,8 +3,14 @@ package eplb
 import (
 	"bytes"
 	"fmt"
+	"runtime"
 	"strconv"
+
+	"golang.org/x/sync/errgroup"
 )
+
+// maxWorkers keeps a login node's many cores from multiplying the memory of a search.
+const maxWorkers = 8
 
 // LayerLoad holds each expert's load in one layer. Layer numbers count dense layers too.
 type LayerLoad struct {
@@ -25,20 +31,25 @@ type LayerPlan struct {
 	Before, After float64
 }
 
-// PlaceAll places each layer on its own.
+// PlaceAll places each layer on its own, several at a time.
 func PlaceAll(layers []LayerLoad, s Spec) (Plan, error) {
-	plan := Plan{Spec: s}
-	for _, layer := range layers {
-		placement, err := Place(layer.Load, s)
-		if err != nil {
-			return Plan{}, err
-		}
-		plan.Layers = append(plan.Layers, LayerPlan{
-			Layer: layer.Layer, Placement: placement,
-			Before: InOrderImbalance(layer.Load, s.Ranks), After: placement.Imbalance(layer.Load, s.Ranks),
+	plan := Plan{Spec: s, Layers: make([]LayerPlan, len(layers))}
+	var workers errgroup.Group
+	workers.SetLimit(min(runtime.GOMAXPROCS(0), maxWorkers))
+	for i, layer := range layers {
+		workers.Go(func() error {
+			placement, err := Place(layer.Load, s)
+			if err != nil {
+				return err
+			}
+			plan.Layers[i] = LayerPlan{
+				Layer: layer.Layer, Placement: placement,
+				Before: InOrderImbalance(layer.Load, s.Ranks), After: placement.Imbalance(layer.Load, s.Ranks),
+			}
+			return nil
 		})
 	}
-	return plan, nil
+	return plan, workers.Wait()
 }
 
 // YAML is the static balancer file that TensorRT-LLM loads through moe_config.load_balancer.

@@ -43,6 +43,7 @@ func replay(c ep.Case, streams []ep.Batch) pattern {
 	if own && c.WorldSize > 1 {
 		return replayOwn(c, streams)
 	}
+	streams = slices.DeleteFunc(slices.Clone(streams), func(stream ep.Batch) bool { return stream.Tokens() == 0 })
 	queue := streams[0]
 	if len(streams) > 1 {
 		queue.IDs = nil

@@ -3,6 +3,7 @@ package routing
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
@@ -18,7 +19,9 @@ type Trace = trace.Trace
 type TraceRequest = trace.Request
 
 // LoadTrace reads the file or folder given to --routing-trace.
-func LoadTrace(path string, want TraceRequest) (*Trace, error) { return trace.Load(path, want) }
+func LoadTrace(path string, want TraceRequest) (*Trace, error) {
+	return trace.Load(context.Background(), path, want)
+}
 
 // pattern chooses experts, before they are mapped to slots.
 type pattern struct {

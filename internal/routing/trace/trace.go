@@ -1,63 +1,192 @@
-// Package trace reads recorded routing.
+// Package trace reads the routing that serving engines record: counts per layer and expert, or
+// each token's choices.
+//
+// Files are streamed. A first pass sums every layer's load; for per-token files a second keeps the
+// tokens of the one layer that is replayed. So memory does not grow with the file.
 package trace
 
 import (
-	"encoding/json"
+	"cmp"
+	"context"
 	"fmt"
+	"slices"
 
 	"epbench/internal/ep"
 	"epbench/internal/eplb"
-	"epbench/internal/userfile"
 )
 
 // Request says what a trace must fit, and which layer to take.
 type Request struct {
-	Layer                    *int
-	Experts, TopK, WorldSize int
-	MoELayerIDs              []int
+	// Layer is nil for the layer whose imbalance on WorldSize ranks is the median.
+	Layer *int
+	// Experts and TopK are 0 when unknown.
+	Experts, TopK int
+	WorldSize     int
+	// MoELayerIDs lists the model's MoE layers in order. It may be nil.
+	MoELayerIDs []int
 }
 
 // Trace is recorded routing, with one layer chosen.
 type Trace struct {
-	path   string
-	layers []eplb.LayerLoad
-	chosen int
+	path string
+	shape
+	modelLayers []int
+	layers      []eplb.LayerLoad
+	notes       []string
+
+	chosen     int
+	tokens     []ep.Batch
+	layerNotes []string
 }
 
-// Load reads a JSON file of counts.
-func Load(path string, want Request) (*Trace, error) {
-	text, err := userfile.Read(path, 64<<20)
-	if err != nil {
+// Read sums the load of each layer of a file or folder, and keeps no tokens.
+func Read(ctx context.Context, path string, want Request) (*Trace, error) {
+	t, _, err := read(ctx, path, want)
+	return t, err
+}
+
+// Load is Read, and also keeps the chosen layer's tokens if the trace has them.
+func Load(ctx context.Context, path string, want Request) (*Trace, error) {
+	t, first, err := read(ctx, path, want)
+	if err != nil || first.ranks == 0 {
+		return t, err
+	}
+	second := &collector{want: want, keep: newKeeper(first.fileLayer(t.Layer()), t.topK, first.ranks)}
+	if err := second.readPath(ctx, path); err != nil {
 		return nil, err
 	}
-	var file struct {
-		Counts [][]float64 `json:"logical_count"`
+	t.tokens = second.keep.streams
+	if !slices.ContainsFunc(t.tokens, func(b ep.Batch) bool { return len(b.IDs) > 0 }) {
+		return nil, ep.Inputf("%s changed while it was read; wait until the recording has ended", path)
 	}
-	if err := json.Unmarshal(text, &file); err != nil || len(file.Counts) == 0 {
-		return nil, ep.Inputf("%s: no logical_count", path)
-	}
-	t := &Trace{path: path, chosen: len(file.Counts) - 1}
-	for layer, load := range file.Counts {
-		t.layers = append(t.layers, eplb.LayerLoad{Layer: layer, Load: load})
-		if want.Layer != nil && *want.Layer == layer {
-			t.chosen = layer
-		}
-	}
+	t.layerNotes = append(t.layerNotes, second.keep.notes()...)
 	return t, nil
 }
 
-func (t *Trace) Path() string             { return t.path }
-func (t *Trace) Layer() int               { return t.layers[t.chosen].Layer }
-func (t *Trace) Experts() int             { return len(t.layers[0].Load) }
-func (t *Trace) TopK() int                { return 0 }
-func (t *Trace) Tokens() []ep.Batch       { return nil }
-func (t *Trace) Layers() []eplb.LayerLoad { return t.layers }
-func (t *Trace) Notes() []string          { return []string{fmt.Sprintf("layer %d of %s", t.Layer(), t.path)} }
-
-// LoadFor returns the chosen layer's load.
-func (t *Trace) LoadFor(experts, _ int) ([]float64, error) {
-	if experts != t.Experts() {
-		return nil, ep.Inputf("%s has %d experts, not %d", t.path, t.Experts(), experts)
+func read(ctx context.Context, path string, want Request) (*Trace, *collector, error) {
+	c := &collector{want: want}
+	if err := c.readPath(ctx, path); err != nil {
+		return nil, nil, err
 	}
-	return t.layers[t.chosen].Load, nil
+	layers, err := c.finish()
+	if err != nil {
+		return nil, nil, ep.Inputf("%s: %w", path, err)
+	}
+	t := &Trace{path: path, shape: c.shape, modelLayers: want.MoELayerIDs, layers: layers, notes: c.notes}
+	return t, c, t.choose(want)
+}
+
+func (t *Trace) choose(want Request) error {
+	why := "as asked"
+	switch {
+	case want.Layer != nil:
+		t.chosen = slices.Index(t.layerIDs(), *want.Layer)
+		if t.chosen < 0 {
+			return ep.Inputf("--layer %d has no load in %s; choose from %s", *want.Layer, t.path, ranges(t.layerIDs()))
+		}
+	case len(t.layers) == 1:
+		why = "its only layer"
+	default:
+		// One rank is always in balance, so there the experts themselves are compared.
+		parts, unit := want.WorldSize, "rank"
+		if parts < 2 {
+			parts, unit = len(t.layers[0].Load), "expert"
+		}
+		imbalance, order := make([]float64, len(t.layers)), make([]int, len(t.layers))
+		for i, layer := range t.layers {
+			imbalance[i], order[i] = eplb.InOrderImbalance(layer.Load, parts), i
+		}
+		slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(imbalance[a], imbalance[b]) })
+		t.chosen = order[(len(order)-1)/2]
+		why = fmt.Sprintf("the median of %d layers by imbalance: its hottest %s has %.2f times the mean load (worst: layer %d, %.2f)",
+			len(order), unit, imbalance[t.chosen], t.layers[order[len(order)-1]].Layer, slices.Max(imbalance))
+	}
+	t.layerNotes = []string{fmt.Sprintf("layer %d of %s (%s), %s", t.Layer(), t.path, t.format, why)}
+	return nil
+}
+
+func (t *Trace) layerIDs() []int {
+	ids := make([]int, len(t.layers))
+	for i, layer := range t.layers {
+		ids[i] = layer.Layer
+	}
+	return ids
+}
+
+// Path is the file or folder that was read.
+func (t *Trace) Path() string { return t.path }
+
+// Format names the kind of recording.
+func (t *Trace) Format() string { return t.format }
+
+// Layer is the number of the chosen layer. Dense layers count.
+func (t *Trace) Layer() int { return t.layers[t.chosen].Layer }
+
+// Experts is the number of experts, or 0 if the file does not say.
+func (t *Trace) Experts() int { return t.experts }
+
+// TopK is the number of choices that a token makes, or 0 if the file does not say.
+func (t *Trace) TopK() int { return t.topK }
+
+// Layers holds every layer that has load. If neither the file nor the request gave the number of
+// experts, loads end at the highest id in the file.
+func (t *Trace) Layers() []eplb.LayerLoad { return t.layers }
+
+// Tokens holds the chosen layer's tokens, by the rank that sent them. It is nil for a trace of counts.
+func (t *Trace) Tokens() []ep.Batch { return t.tokens }
+
+// FileNotes say what a reader must know about how the file was understood.
+func (t *Trace) FileNotes() []string { return slices.Clone(t.notes) }
+
+// Notes name the chosen layer and why, followed by FileNotes.
+func (t *Trace) Notes() []string { return slices.Concat(t.layerNotes, t.notes) }
+
+// LoadFor checks that the trace fits a shape, and returns each expert's load in the chosen layer.
+func (t *Trace) LoadFor(experts, topK int) ([]float64, error) {
+	if err := t.fit(experts, topK); err != nil {
+		return nil, ep.Inputf("%s: %w", t.path, err)
+	}
+	return resized(t.layers[t.chosen].Load, experts), nil
+}
+
+// Plan places the experts of every layer, for a balancer file. TensorRT-LLM needs each MoE layer of
+// the model, so those that the trace lacks are placed for an even load, and the note says so.
+func (t *Trace) Plan(spec eplb.Spec) (plan eplb.Plan, note string, err error) {
+	layers, recorded := slices.Clone(t.layers), t.layerIDs()
+	var missing []int
+	for _, id := range t.modelLayers {
+		if !slices.Contains(recorded, id) {
+			missing = append(missing, id)
+			layers = append(layers, eplb.LayerLoad{Layer: id, Load: slices.Repeat([]float64{1}, len(layers[0].Load))})
+		}
+	}
+	if missing != nil {
+		note = fmt.Sprintf("%s has no load for the model's layers %s; they are placed as if their load were even", t.path, ranges(missing))
+	}
+	if t.modelLayers == nil {
+		note = fmt.Sprintf("the file places layers %s; TensorRT-LLM needs every MoE layer, which --model would check", ranges(recorded))
+	}
+	slices.SortFunc(layers, func(a, b eplb.LayerLoad) int { return a.Layer - b.Layer })
+	plan, err = eplb.PlaceAll(layers, spec)
+	return plan, note, err
+}
+
+func resized(load []float64, experts int) []float64 {
+	sized := make([]float64, experts)
+	copy(sized, load)
+	return sized
+}
+
+// ranges writes ascending numbers briefly, as in "3-4, 9".
+func ranges(numbers []int) string {
+	text := ""
+	for i, n := range numbers {
+		switch follows := i > 0 && numbers[i-1] == n-1; {
+		case !follows:
+			text += fmt.Sprintf(", %d", n)
+		case i == len(numbers)-1 || numbers[i+1] != n+1:
+			text += fmt.Sprintf("-%d", n)
+		}
+	}
+	return text[min(2, len(text)):]
 }

@@ -1,0 +1,209 @@
+package trace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"epbench/internal/ep"
+	"epbench/internal/eplb"
+)
+
+// collector takes what the readers find, checks it and sums it.
+type collector struct {
+	want Request
+	shape
+	loads [][]float64 // by layer, then expert
+	notes []string
+	// budget is the number of values that may still be unpacked.
+	budget int64
+
+	// positional is set when a layer's number is only its row in the file.
+	positional, renumbered bool
+	// zeroFilled is set when the recorder leaves id 0 in the layers that it never wrote.
+	zeroFilled bool
+	// ranks counts the ranks that sent tokens. It is 0 for counts.
+	ranks int
+	// slotWidth is the padded width of the ids in SGLang's records.
+	slotWidth int
+	// keep is set in the second pass, which sums nothing.
+	keep *keeper
+}
+
+func (c *collector) note(format string, args ...any) {
+	const maxNotes = 8 // a folder could give one for each file
+	if note := fmt.Sprintf(format, args...); len(c.notes) < maxNotes && !slices.Contains(c.notes, note) {
+		c.notes = append(c.notes, note)
+	}
+}
+
+// spend is called before values are unpacked, so that a small file cannot cause endless work.
+func (c *collector) spend(values int64) error {
+	if values < 0 || values > c.budget {
+		return fmt.Errorf("unpacks to more than the limit of %d values plus %d for each byte of the file; it is damaged, or no recording",
+			baseValues, valuesPerByte)
+	}
+	c.budget -= values
+	return nil
+}
+
+// loadOf returns a layer's load, with room for at least so many experts.
+func (c *collector) loadOf(layer, experts int) ([]float64, error) {
+	if layer >= 0 && layer < len(c.loads) && experts <= len(c.loads[layer]) {
+		return c.loads[layer], nil
+	}
+	if layer < 0 || layer >= maxLayers {
+		return nil, fmt.Errorf("layer %d is outside 0 to %d", layer, maxLayers-1)
+	}
+	for len(c.loads) <= layer {
+		c.loads = append(c.loads, nil)
+	}
+	if experts-1 > c.highestID {
+		c.highestID, c.highestLayer = experts-1, layer
+	}
+	if len(c.loads)*(c.highestID+1) > maxCells {
+		return nil, fmt.Errorf("%d layers of %d experts are above the limit of %d counts", len(c.loads), c.highestID+1, maxCells)
+	}
+	c.loads[layer] = append(c.loads[layer], make([]float64, experts-len(c.loads[layer]))...)
+	return c.loads[layer], nil
+}
+
+// addCounts adds a count for each expert of a layer.
+func (c *collector) addCounts(layer int, counts []float64) error {
+	if err := c.setExperts(len(counts)); err != nil {
+		return fmt.Errorf("layer %d %w", layer, err)
+	}
+	for expert, count := range slices.Backward(counts) {
+		if err := c.addCount(layer, expert, count); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *collector) addCount(layer, expert int, count float64) error {
+	if expert < 0 || expert >= ep.MaxSlots {
+		return c.badID(layer, float64(expert))
+	}
+	if !(count >= 0 && count <= maxCount) {
+		return fmt.Errorf("layer %d, expert %d has the count %g; it must be from 0 to 2^62", layer, expert, count)
+	}
+	load, err := c.loadOf(layer, expert+1)
+	if err == nil && count > 1e-30 { // less would vanish when divided
+		load[expert] += count
+	}
+	return err
+}
+
+// addToken adds the choices that one token of a rank made in a layer.
+func (c *collector) addToken(rank, layer int, ids []float64) error {
+	if c.keep != nil {
+		c.keep.add(rank, layer, ids)
+		return nil
+	}
+	if rank < 0 || rank >= maxRanks {
+		return fmt.Errorf("rank %d is outside 0 to %d", rank, maxRanks-1)
+	}
+	c.ranks = max(c.ranks, rank+1)
+	var load []float64
+	for _, id := range ids {
+		if id == ep.NoSlot {
+			continue
+		}
+		expert := int(id)
+		if !(id >= 0 && id < float64(cmp.Or(c.experts, ep.MaxSlots))) || float64(expert) != id {
+			return c.badID(layer, id)
+		}
+		if expert >= len(load) {
+			var err error
+			if load, err = c.loadOf(layer, expert+1); err != nil {
+				return err
+			}
+		}
+		load[expert]++
+	}
+	return nil
+}
+
+func (c *collector) badID(layer int, id float64) error {
+	return fmt.Errorf("layer %d names expert %v; ids must be from 0 to %d", layer, id, cmp.Or(c.experts, c.want.Experts, ep.MaxSlots)-1)
+}
+
+// finish checks the whole against the request, and returns the layers that have load.
+func (c *collector) finish() ([]eplb.LayerLoad, error) {
+	if err := c.fit(c.want.Experts, c.want.TopK); err != nil {
+		return nil, err
+	}
+	if err := c.fit(c.experts, 0); err != nil {
+		return nil, err
+	}
+	model := c.want.MoELayerIDs
+	// A row for each MoE layer, and none for the dense ones.
+	if c.positional && len(c.loads) == len(model) && !slices.Equal(model, firstNumbers(len(model))) {
+		c.renumbered = true
+		c.note("the %d rows are taken as the model's MoE layers, %s", len(model), ranges(model))
+	}
+	experts := cmp.Or(c.experts, c.want.Experts, c.highestID+1)
+	var layers []eplb.LayerLoad
+	var foreign []int
+	for layer, load := range c.loads {
+		if c.renumbered {
+			layer = model[layer]
+		}
+		if c.isDense(layer, load) {
+			continue
+		}
+		layers = append(layers, eplb.LayerLoad{Layer: layer, Load: resized(load, experts)})
+		if model != nil && !slices.Contains(model, layer) {
+			foreign = append(foreign, layer)
+		}
+	}
+	// Multi-token prediction adds a few MoE layers that the config does not count.
+	const predictionLayers = 3
+	switch {
+	case layers == nil:
+		return nil, errors.New("no layer has any load; record while the server is handling requests")
+	case model != nil && len(layers) > len(model)+predictionLayers:
+		return nil, fmt.Errorf("the trace has %d layers with load and the model has %d MoE layers; give the --model that it was recorded with", len(layers), len(model))
+	case foreign != nil:
+		c.note("the trace has load in layers %s, which are not among the model's MoE layers (%s)", ranges(foreign), ranges(model))
+	}
+	if c.experts == 0 && c.highestID+1 < experts {
+		c.note("the trace does not state its number of experts, and names none above %d of the run's %d", c.highestID, experts)
+	}
+	return layers, nil
+}
+
+func (c *collector) isDense(layer int, load []float64) bool {
+	used := func(count float64) bool { return count > 0 }
+	switch {
+	case !slices.ContainsFunc(load, used):
+		return true
+	case !c.zeroFilled || slices.ContainsFunc(load[1:], used):
+		return false
+	case c.topK > 1:
+		return true
+	case c.want.MoELayerIDs == nil:
+		c.note("layers in which every token has expert 0 are taken as dense; with top-1, only a --model can confirm that")
+		return true
+	default:
+		return !slices.Contains(c.want.MoELayerIDs, layer)
+	}
+}
+
+// fileLayer is the number that the file gives to one of the model's layers.
+func (c *collector) fileLayer(layer int) int {
+	if c.renumbered {
+		return slices.Index(c.want.MoELayerIDs, layer)
+	}
+	return layer
+}
+
+func firstNumbers(n int) []int {
+	numbers := make([]int, n)
+	for i := range numbers {
+		numbers[i] = i
+	}
+	return numbers
+}

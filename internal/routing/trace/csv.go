@@ -1,0 +1,262 @@
+package trace
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	maxLineBytes  = 4 << 20
+	maxTitleLines = 32
+)
+
+// csvFile reads counts as a table: a row for each layer, or a row for each layer and expert.
+type csvFile struct {
+	*collector
+	// separator is a space when any run of blanks separates cells.
+	separator byte
+	columns   *columns
+	rows      int
+	titles    int
+	// firstCells holds the first column of a table that has no header, to spot layer numbers.
+	firstCells []float64
+	counts     []float64
+}
+
+func (c *collector) readCSV(r io.Reader) error {
+	if err := c.setFormat("CSV counts"); err != nil {
+		return err
+	}
+	f := &csvFile{collector: c}
+	lines := bufio.NewScanner(r)
+	lines.Buffer(nil, maxLineBytes)
+	lines.Split(scanRecord)
+	number := 1
+	for ; lines.Scan(); number += 1 + bytes.Count(lines.Bytes(), []byte("\n")) {
+		if err := f.readLine(lines.Text()); err != nil {
+			return fmt.Errorf("line %d: %w", number, err)
+		}
+	}
+	switch err := lines.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return fmt.Errorf("line %d is longer than the limit of %d bytes, or opens a quote that never closes", number, maxLineBytes)
+	case err != nil:
+		return err
+	case f.rows == 0:
+		return fmt.Errorf("holds no counts; give %s", formats)
+	case len(f.firstCells) > 2 && c.want.Experts != c.experts && countsUp(f.firstCells):
+		return errors.New(`the first column looks like layer numbers; add a header row such as "layer,0,1,2,...", or if they are counts, give --num-experts`)
+	}
+	return nil
+}
+
+// scanRecord splits at LF, CRLF or CR, but not within a quoted cell.
+func scanRecord(data []byte, atEOF bool) (int, []byte, error) {
+	quoted := false
+	for i, b := range data {
+		switch {
+		case b == '"' && (quoted || i == 0 || strings.IndexByte(",;\t|\" ", data[i-1]) >= 0):
+			quoted = !quoted
+		case quoted || b != '\n' && b != '\r':
+		case b == '\r' && i+1 == len(data) && !atEOF:
+			return 0, nil, nil
+		case hasPrefix(data[i:], "\r\n"):
+			return i + 2, data[:i], nil
+		default:
+			return i + 1, data[:i], nil
+		}
+	}
+	if atEOF && len(data) > 0 {
+		return len(data), data, nil
+	}
+	return 0, nil, nil
+}
+
+func (f *csvFile) readLine(line string) error {
+	line, comment := strings.CutPrefix(strings.TrimLeft(line, " \ufeff"), "#")
+	if strings.Trim(line, ",;|\t \"\x1a") == "" || comment && f.rows > 0 {
+		return nil
+	}
+	if f.rows == 0 {
+		// Until the counts start, each line may be a title with other punctuation.
+		separator := separatorOf(line)
+		cells := split(line, separator)
+		if header := parseHeader(cells, separator); header != nil && (f.columns == nil || !looksLikeCounts(cells) || header.layer >= 0) {
+			f.columns, f.separator = header, separator
+			return nil
+		}
+		if comment {
+			return nil
+		}
+		if f.columns == nil && !looksLikeCounts(cells) {
+			if f.titles++; f.titles > maxTitleLines {
+				return fmt.Errorf("no counts in the first %d lines; give %s", maxTitleLines, formats)
+			}
+			return nil
+		}
+		if f.columns == nil {
+			f.columns, f.separator = withoutHeader(cells), separator
+		}
+		if err := f.start(); err != nil {
+			return err
+		}
+	}
+	return f.readRow(split(line, f.separator))
+}
+
+// start is called at the first row of counts.
+func (f *csvFile) start() error {
+	if f.titles > 0 {
+		f.note("%d lines of text above the counts are left out", f.titles)
+	}
+	if ignored := f.columns.ignored; ignored != nil {
+		f.note("the columns %.80q are not read", strings.Join(ignored, ", "))
+	}
+	f.positional = f.columns.layer < 0 && f.columns.expert < 0
+	return f.columns.err
+}
+
+func (f *csvFile) readRow(cells []string) error {
+	cols := f.columns
+	if cols.header != nil && slices.EqualFunc(cells, cols.header, strings.EqualFold) && !(f.positional && looksLikeCounts(cells)) {
+		return nil // files were joined, each with its header
+	}
+	if first := strings.ToLower(cells[0]); slices.Contains([]string{"total", "totals", "grand total", "sum"}, first) {
+		f.note("the row %q is left out", cells[0])
+		return nil
+	}
+	if len(cells) < cols.needed || len(cells) > cols.width {
+		return fmt.Errorf("has %d cells, and the table has %d columns", len(cells), cols.width)
+	}
+	layer := 0
+	if cols.layer >= 0 {
+		var err error
+		if layer, err = f.id(layerLabel, cells, cols.layer, "a layer"); err != nil {
+			return err
+		}
+	} else if cols.expert < 0 {
+		layer = f.rows
+	}
+	f.rows++
+	f.counts = f.counts[:0]
+	for _, column := range cols.counts {
+		count, err := parseCount(cells[column], f.separator)
+		if err != nil {
+			return fmt.Errorf("column %d: %w", column+1, err)
+		}
+		f.counts = append(f.counts, count)
+	}
+	if cols.expert >= 0 {
+		expert, err := f.id(expertLabel, cells, cols.expert, "an expert")
+		if err != nil {
+			return err
+		}
+		return f.addCount(layer, expert, f.counts[0])
+	}
+	if cols.header == nil && cols.layer < 0 {
+		f.firstCells = append(f.firstCells, f.counts[0])
+	}
+	return f.addCounts(layer, f.counts)
+}
+
+// id reads a cell that holds the number of a layer or an expert.
+func (f *csvFile) id(label *regexp.Regexp, cells []string, column int, of string) (int, error) {
+	if value, err := parseCount(cells[column], f.separator); err == nil && value == math.Trunc(value) && math.Abs(value) <= math.MaxInt32 {
+		return int(value), nil
+	}
+	if n, ok := labelled(label, cells[column]); ok {
+		return n, nil
+	}
+	return 0, fmt.Errorf("column %d: %.40q is not the number of %s", column+1, cells[column], of)
+}
+
+var quotedCell = regexp.MustCompile(`"[^"]*"`)
+
+// separatorOf tries the comma last, since numbers may hold commas too.
+func separatorOf(line string) byte {
+	bare := strings.TrimSpace(quotedCell.ReplaceAllString(line, "x"))
+	for _, separator := range []byte("\t;|,") {
+		if strings.IndexByte(bare, separator) >= 0 {
+			return separator
+		}
+	}
+	return ' '
+}
+
+// split returns a line's cells, trimmed and without the empty ones at its end. There is at least one.
+func split(line string, separator byte) []string {
+	var cells []string
+	switch {
+	case separator == ' ':
+		cells = strings.Fields(strings.ReplaceAll(line, `"`, ""))
+	case !strings.Contains(line, `"`):
+		cells = strings.Split(line, string(separator))
+	default:
+		r := csv.NewReader(strings.NewReader(line))
+		r.Comma, r.LazyQuotes, r.TrimLeadingSpace = rune(separator), true, separator != '\t'
+		cells, _ = r.Read() // with lazy quotes, no line is an error
+	}
+	for i, cell := range cells {
+		cells[i] = strings.TrimSpace(cell)
+	}
+	for len(cells) > 1 && cells[len(cells)-1] == "" {
+		cells = cells[:len(cells)-1]
+	}
+	if len(cells) == 0 {
+		return []string{""}
+	}
+	return cells
+}
+
+var (
+	groupedByCommas = regexp.MustCompile(`^[1-9]\d{0,2}(,\d{3})+(\.\d*)?$`)
+	groupedByPoints = regexp.MustCompile(`^[1-9]\d{0,2}(\.\d{3})+(,\d*)?$`)
+	groupedByBlanks = regexp.MustCompile(`^[1-9]\d{0,2}([ '’\x{a0}\x{202f}]\d{3})+([.,]\d*)?$`)
+	blanks          = strings.NewReplacer(" ", "", "'", "", "’", "", "\u00a0", "", "\u202f", "")
+)
+
+// parseCount reads a number as spreadsheets write it. Where commas separate cells, a point is the
+// decimal mark. Elsewhere 1,234 could be either thing, and so could 1.234 between semicolons.
+func parseCount(cell string, separator byte) (float64, error) {
+	if value, err := strconv.ParseFloat(cell, 64); err == nil && (separator != ';' || !groupedByPoints.MatchString(cell)) {
+		return value, nil
+	}
+	commas, points := strings.Count(cell, ","), strings.Count(cell, ".")
+	text := cell
+	switch byCommas, byPoints := groupedByCommas.MatchString(cell), groupedByPoints.MatchString(cell); {
+	case (byCommas || byPoints) && commas+points == 1 && separator != ',':
+		return 0, fmt.Errorf("%q could hold a decimal mark or a thousands separator; save counts as plain numbers", cell)
+	case byCommas:
+		text = strings.ReplaceAll(cell, ",", "")
+	case byPoints:
+		text = strings.ReplaceAll(cell, ".", "")
+	case groupedByBlanks.MatchString(cell):
+		text = blanks.Replace(cell)
+	case cell == "":
+		return 0, errors.New("the cell is empty; write 0 for no load")
+	}
+	value, err := strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64)
+	if err != nil {
+		return 0, fmt.Errorf("%.40q is not a number", cell)
+	}
+	return value, nil
+}
+
+// countsUp reports whether each value is one more than the last.
+func countsUp[T int | float64](values []T) bool {
+	for i, value := range values {
+		if value != values[0]+T(i) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,107 @@
+package trace
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// columns says what each column of a table holds. An index of -1 means that there is none.
+type columns struct {
+	header        []string
+	layer, expert int
+	// counts has a column for each expert in order, or just one if there is an expert column.
+	counts  []int
+	ignored []string
+	// A row has from needed to width cells.
+	needed, width int
+	// err is set for a header that is recognised but cannot be used.
+	err error
+}
+
+// parseHeader returns nil for a row that is no header.
+func parseHeader(cells []string, separator byte) *columns {
+	cols := &columns{header: cells, layer: -1, expert: -1, width: len(cells)}
+	var countColumns, ids, others []int
+	columnOf := map[int]int{}
+	for column, cell := range cells {
+		name := strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(cell))
+		id, isExpert := labelled(expertLabel, name)
+		switch {
+		case slices.Contains(layerNames, name) && cols.layer < 0:
+			cols.layer = column
+		case slices.Contains(expertNames, name) && cols.expert < 0:
+			cols.expert = column
+		case slices.Contains(countNames, name):
+			countColumns = append(countColumns, column)
+		case isExpert:
+			ids, columnOf[id] = append(ids, id), column
+		default:
+			others = append(others, column)
+		}
+	}
+	numbersOnly := looksLikeCounts(cells) && cols.layer < 0
+	switch {
+	case cols.expert >= 0 && countColumns != nil && (separator != ' ' || cols.layer >= 0 && others == nil):
+		cols.counts = countColumns[:1]
+		if len(countColumns) > 1 {
+			cols.err = fmt.Errorf("the header has both %q and %q; keep one column of counts", cells[countColumns[0]], cells[countColumns[1]])
+		}
+	case numbersOnly && !isNumberedHeader(cells, ids):
+		return nil
+	case len(ids) > 1 && (cols.layer >= 0 || len(ids) > len(others)):
+		slices.Sort(ids)
+		if ids[0] > 1 || !countsUp(ids) {
+			cols.err = fmt.Errorf("the header must name each expert once, from 0 up; it has %d columns for experts %.80s", len(ids), ranges(slices.Compact(slices.Clone(ids))))
+		}
+		for _, id := range ids {
+			cols.counts = append(cols.counts, columnOf[id])
+		}
+		if cols.expert = -1; cols.layer < 0 && cells[0] == "" && !slices.ContainsFunc(cells[1:], func(cell string) bool { return cell == "" }) {
+			cols.layer = 0 // the index that pandas writes
+		}
+	case cols.expert >= 0 && cols.layer >= 0 && separator != ' ':
+		cols.err = fmt.Errorf("the header has no column of counts; name it one of %s", strings.Join(countNames, ", "))
+	case cols.layer >= 0 && len(others) > 1 && separator != ' ':
+		cols.counts = others
+	default:
+		return nil
+	}
+	used := append([]int{cols.layer, cols.expert}, cols.counts...)
+	slices.Sort(used)
+	cols.needed = used[len(used)-1] + 1
+	for column, cell := range cells {
+		if _, isUsed := slices.BinarySearch(used, column); !isUsed && cell != "" {
+			cols.ignored = append(cols.ignored, cell)
+		}
+	}
+	return cols
+}
+
+// isNumberedHeader spots a row of just 0, 1, 2, ..., which no real load is.
+func isNumberedHeader(cells []string, ids []int) bool {
+	_, labelledRow := labelled(layerLabel, cells[0])
+	labelledRow = labelledRow && cells[0] != "0"
+	return len(ids) > 2 && ids[0] == 0 && countsUp(ids) && len(ids) >= len(cells)-1 && !labelledRow
+}
+
+// looksLikeCounts is true of a row that is mostly numbers, so that a typo in the first row is
+// reported, and not skipped as a title.
+func looksLikeCounts(cells []string) bool {
+	numbers := 0
+	for _, cell := range cells {
+		if cell != "" && strings.Trim(cell, "0123456789.,+-eE'’ \u00a0\u202f") == "" && strings.ContainsAny(cell[:1], "0123456789+-.") {
+			numbers++
+		}
+	}
+	return 2*numbers > len(cells)
+}
+
+// withoutHeader takes every column as an expert, except a first one with labels such as "layer 3".
+func withoutHeader(cells []string) *columns {
+	cols := &columns{layer: -1, expert: -1, counts: firstNumbers(len(cells)), needed: len(cells), width: len(cells)}
+	if _, ok := labelled(layerLabel, cells[0]); ok && !looksLikeCounts(cells[:1]) {
+		cols.layer, cols.counts = 0, cols.counts[1:]
+	}
+	return cols
+}

@@ -1,0 +1,160 @@
+package trace
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"epbench/internal/ep"
+	"epbench/internal/userfile"
+)
+
+const (
+	bufferBytes = 1 << 16
+	formats     = "TensorRT-LLM's expert statistics, SGLang's .pt dump, vLLM's routed experts, or a CSV or JSON of counts per layer"
+)
+
+var errPlacement = errors.New("holds a placement of experts, not their load; give the recording that it was made from")
+
+// readPath reads a file, or the recordings in a folder.
+func (c *collector) readPath(ctx context.Context, path string) error {
+	c.budget = baseValues
+	info, err := os.Stat(path)
+	if err != nil {
+		return userfile.Describe(path, err)
+	}
+	folder, files := filepath.Dir(path), []string{path}
+	if filepath.Base(path) == statisticsMeta {
+		files, err = recordingsIn(folder)
+	} else if info.IsDir() {
+		folder = path
+		files, err = recordingsIn(folder)
+	}
+	if err != nil {
+		return err
+	}
+	if filepath.Ext(files[0]) == ".safetensors" {
+		if err := c.readStatisticsMeta(folder, files); err != nil {
+			return err
+		}
+	} else if len(files) > 1 {
+		c.note("the folder's %d files are read as one recording", len(files))
+	}
+	for _, file := range files {
+		if err := c.readFile(ctx, file); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			return userfile.Describe(file, err)
+		}
+	}
+	return nil
+}
+
+// recordingsIn lists a folder's recordings, with numbers in their names in numeric order.
+func recordingsIn(folder string) ([]string, error) {
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return nil, userfile.Describe(folder, err)
+	}
+	// An engine's own files come first, since notes and results often lie beside them.
+	for _, extensions := range [][]string{{".safetensors"}, {".pt"}, {".npy"}, {".json", ".jsonl", ".csv", ".tsv"}} {
+		var files []string
+		for _, entry := range entries {
+			name := entry.Name()
+			if !entry.IsDir() && name[0] != '.' && name != statisticsMeta && slices.Contains(extensions, strings.ToLower(filepath.Ext(name))) {
+				files = append(files, filepath.Join(folder, name))
+			}
+		}
+		if len(files) > maxFiles {
+			return nil, ep.Inputf("%s: holds %d files, above the limit of %d", folder, len(files), maxFiles)
+		}
+		if files != nil {
+			slices.SortFunc(files, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
+			return files, nil
+		}
+	}
+	return nil, ep.Inputf("%s: the folder holds no recording (.safetensors, .pt, .npy, .json or .csv); give %s", folder, formats)
+}
+
+func (c *collector) readFile(ctx context.Context, path string) error {
+	// Opening a pipe would wait for its writer, and a trace is read more than once.
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return errors.New("not a regular file; save the trace to one first")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return c.readData(io.NewSectionReader(interruptible{ctx, file}, 0, info.Size()))
+}
+
+// interruptible ends a long read when its context does.
+type interruptible struct {
+	ctx  context.Context
+	file io.ReaderAt
+}
+
+func (r interruptible) ReadAt(p []byte, offset int64) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.file.ReadAt(p, offset)
+}
+
+// readData tells the format from the content, so a file's name does not matter.
+func (c *collector) readData(data *io.SectionReader) error {
+	c.budget += data.Size() * valuesPerByte
+	stream := bufio.NewReaderSize(data, int(min(data.Size()+4096, bufferBytes)))
+	head, _ := stream.Peek(16) // a shorter file gives what it has
+	switch {
+	case hasPrefix(head, npyMagic):
+		return c.readNPY(stream)
+	case hasPrefix(head, "PK\x03\x04"):
+		return c.readTorch(data)
+	case len(head) > 8 && hasPrefix(head[4:], "\x00\x00\x00\x00{"):
+		return c.readSafetensors(data)
+	case hasPrefix(head, "\x1f\x8b", "\x28\xb5\x2f\xfd", "\xfd7zXZ", "BZh"):
+		return errors.New("the file is compressed; unpack it first")
+	case hasPrefix(head, "\x80"):
+		return errors.New("a bare pickle is not read; save the data with torch.save, or as JSON")
+	}
+	text := bufio.NewReaderSize(userfile.Decode(stream), stream.Size())
+	head, _ = text.Peek(4096)
+	switch head = bytes.TrimSpace(head); {
+	case hasPrefix(head, "{", "["):
+		return c.readJSON(text)
+	case hasPrefix(head, "version https://git-lfs"):
+		return errors.New("this is a Git LFS pointer; run git lfs pull")
+	case bytes.Contains(head, []byte("initial_global_assignments:")):
+		return errPlacement
+	case bytes.IndexByte(head, 0) >= 0:
+		return fmt.Errorf("neither text in UTF-8 or marked UTF-16, nor a known binary format; give %s", formats)
+	default:
+		return c.readCSV(text)
+	}
+}
+
+func hasPrefix(data []byte, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(data, []byte(prefix)) })
+}
+
+// cutShort gives an early end of the data a message that users can act on.
+func cutShort(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("the data ends early; the file is cut short, or still being written")
+	}
+	return err
+}

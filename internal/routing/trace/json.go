@@ -1,0 +1,227 @@
+package trace
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+)
+
+// The names that JSON keys and CSV columns may have.
+var (
+	layerNames  = []string{"layer", "layer_id", "layer_idx", "layer_index", "moe_layer"}
+	expertNames = []string{"expert", "expert_id", "expert_idx", "expert_index"}
+	countNames  = []string{"count", "counts", "logical_count", "expert_count", "expert_counts", "load", "loads", "expert_load", "token_count", "num_tokens", "tokens"}
+
+	layerLabel  = regexp.MustCompile(`(?i)^(?:layers?|l)?[ _.]?(\d{1,9})$`)
+	expertLabel = regexp.MustCompile(`(?i)^(?:experts?|exp|e|count|load)?[ _.]?(\d{1,9})$`)
+)
+
+// labelled returns the number in a label such as "3" or "layer_3".
+func labelled(label *regexp.Regexp, text string) (int, bool) {
+	match := label.FindStringSubmatch(text)
+	if match == nil {
+		return 0, false
+	}
+	n, err := strconv.Atoi(match[1])
+	return n, err == nil
+}
+
+// jsonFile reads one file of JSON values: counts in one of several layouts, or servers' responses.
+type jsonFile struct {
+	*collector
+	s                      *scanner
+	found, placement, null bool
+}
+
+func (c *collector) readJSON(r *bufio.Reader) error {
+	f := &jsonFile{collector: c, s: &scanner{r: r, line: 1}}
+	rows := 0 // in JSON Lines, each plain list is a layer
+	for {
+		f.s.peek()
+		done, err := atEnd(r)
+		if done {
+			break
+		}
+		if err == nil {
+			err = f.value(&rows)
+		}
+		if err != nil {
+			return fmt.Errorf("line %d: %w", f.s.line, err)
+		}
+	}
+	switch {
+	case f.found:
+		return nil
+	case f.null:
+		return errors.New("routed_experts is null; start the server with --enable-return-routed-experts")
+	case f.placement:
+		return errPlacement
+	default:
+		return errors.New(`holds neither counts nor routed experts; write counts as [[layer 0], [layer 1], ...], {"logical_count": [[...], ...]} or {"3": [...], "4": [...]}`)
+	}
+}
+
+// value reads an object or a list. A list of numbers is the next of *rows; an empty one is a dense layer.
+func (f *jsonFile) value(rows *int) error {
+	if f.s.peek() == '{' {
+		return f.record()
+	}
+	layer := *rows
+	*rows++
+	counts, err := f.list()
+	if err != nil || len(counts) == 0 {
+		return err
+	}
+	if err := f.foundCounts(); err != nil {
+		return err
+	}
+	f.positional = true
+	return f.addCounts(layer, counts)
+}
+
+// list returns a list of numbers. Any other list it reads with value, and returns nothing.
+func (f *jsonFile) list() ([]float64, error) {
+	s := f.s
+	flat, rows := true, 0
+	s.row = s.row[:0]
+	err := s.array(func(index int) error {
+		if next := s.peek(); index == 0 {
+			flat = next != '[' && next != '{'
+		}
+		if flat {
+			return s.appendNumber()
+		}
+		return f.value(&rows)
+	})
+	if !flat {
+		return nil, err
+	}
+	return s.row, err
+}
+
+func (f *jsonFile) foundCounts() error {
+	f.found = true
+	return f.setFormat("JSON counts")
+}
+
+// entry is an object that names its layer, with a list of counts or one expert's count.
+type entry struct {
+	layer, expert       int
+	hasLayer, hasExpert bool
+	counts              []float64
+}
+
+// record reads an object: the whole file, an entry, or a map from layers to counts.
+func (f *jsonFile) record() error {
+	s := f.s
+	var e entry
+	err := s.object(func(key string) (err error) {
+		nested := s.peek() == '[' || s.peek() == '{'
+		layer, isLayer := labelled(layerLabel, key)
+		switch {
+		case isLayer && nested:
+			return f.layerCounts(layer)
+		case slices.Contains(layerNames, key) && !nested:
+			e.layer, err = s.whole()
+			e.hasLayer = true
+		case slices.Contains(expertNames, key) && !nested:
+			e.expert, err = s.whole()
+			e.hasExpert = true
+		case key == "tokens" && nested: // in a response, these are the text's tokens
+			return s.skip()
+		case slices.Contains(countNames, key) && s.peek() != 'n', key == "layers" && nested:
+			return f.countsOf(&e)
+		case key == "num_experts" && !nested:
+			return s.wholeInto(f.setExperts)
+		case key == "num_experts_per_token" || key == "num_experts_per_tok":
+			return s.wholeInto(f.setTopK)
+		case key == "all_ranks_records":
+			f.found = true
+			return f.readCalibration(s)
+		case key == "physical_to_logical_map" || key == "initial_global_assignments":
+			f.placement = true
+			return s.skip()
+		default:
+			return f.searchResponse(key)
+		}
+		return err
+	})
+	if err != nil || e.counts == nil || len(e.counts) == 1 && !e.hasExpert {
+		return err
+	}
+	if err := f.foundCounts(); err != nil {
+		return err
+	}
+	if e.hasExpert && len(e.counts) == 1 {
+		return f.addCount(e.layer, e.expert, e.counts[0])
+	}
+	if !e.hasLayer && s.depth > 0 {
+		return errors.New(`an entry with counts needs a "layer"`)
+	}
+	return f.addCounts(e.layer, e.counts)
+}
+
+// countsOf reads the value of a key that names counts. One number or one list waits in e, since
+// the layer may follow it.
+func (f *jsonFile) countsOf(e *entry) error {
+	s := f.s
+	switch s.peek() {
+	case '{':
+		if e.hasLayer {
+			return f.layerCounts(e.layer)
+		}
+		return f.record()
+	case '[':
+		counts, err := f.list()
+		if len(counts) > 0 {
+			e.counts = slices.Clone(counts)
+		}
+		return err
+	default:
+		count, err := s.number()
+		e.counts = []float64{count}
+		return err
+	}
+}
+
+// layerCounts reads a list of counts, or a map from experts to counts.
+func (f *jsonFile) layerCounts(layer int) error {
+	if err := f.foundCounts(); err != nil {
+		return err
+	}
+	if f.s.peek() == '[' {
+		counts, err := f.s.numbers()
+		if err != nil || len(counts) == 0 {
+			return err
+		}
+		return f.addCounts(layer, counts)
+	}
+	return f.s.object(func(key string) error {
+		expert, ok := labelled(expertLabel, key)
+		if !ok {
+			return fmt.Errorf("layer %d has the key %.40q, where an expert's id should be", layer, key)
+		}
+		count, err := f.s.number()
+		if err != nil {
+			return err
+		}
+		return f.addCount(layer, expert, count)
+	})
+}
+
+// searchResponse finds routed_experts at any depth, since servers and clients wrap it differently.
+func (f *jsonFile) searchResponse(key string) error {
+	if key != "routed_experts" {
+		return f.s.search(f.searchResponse)
+	}
+	if f.s.peek() == 'n' {
+		f.null = true
+		f.note("responses whose routed_experts is null are left out")
+	} else {
+		f.found = true
+	}
+	return f.readRoutedExperts(f.s)
+}

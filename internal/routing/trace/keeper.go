@@ -1,0 +1,52 @@
+package trace
+
+import (
+	"fmt"
+	"slices"
+
+	"epbench/internal/ep"
+)
+
+// keeper holds the first tokens of one layer, by rank.
+type keeper struct {
+	layer   int
+	streams []ep.Batch
+	// seen counts all of the layer's tokens, and repeating those kept that name an expert twice.
+	seen, kept, repeating int
+}
+
+func newKeeper(layer, topK, ranks int) *keeper {
+	return &keeper{layer: layer, streams: slices.Repeat([]ep.Batch{{TopK: topK}}, ranks)}
+}
+
+func (k *keeper) add(rank, layer int, ids []float64) {
+	if layer != k.layer || rank < 0 || rank >= len(k.streams) {
+		return
+	}
+	k.seen++
+	stream := &k.streams[rank]
+	start := len(stream.IDs)
+	if start+stream.TopK > maxKeptIDs/len(k.streams) || len(ids) < stream.TopK {
+		return
+	}
+	repeats := false
+	for _, id := range ids[:stream.TopK] {
+		repeats = repeats || id != ep.NoSlot && slices.Contains(stream.IDs[start:], int32(id))
+		stream.IDs = append(stream.IDs, int32(id))
+	}
+	k.kept++
+	if repeats {
+		k.repeating++
+	}
+}
+
+func (k *keeper) notes() []string {
+	var notes []string
+	if k.kept < k.seen {
+		notes = append(notes, fmt.Sprintf("the first %d of the layer's %d tokens are kept for replay; its load counts them all", k.kept, k.seen))
+	}
+	if k.repeating > 0 {
+		notes = append(notes, fmt.Sprintf("%d of %d recorded tokens name an expert more than once, and are replayed as they are", k.repeating, k.kept))
+	}
+	return notes
+}

@@ -1,0 +1,145 @@
+package trace
+
+import (
+	"bufio"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"epbench/internal/ep"
+)
+
+const (
+	npyMagic     = "\x93NUMPY"
+	maxNPYHeader = 1 << 16
+	routedFormat = "routed experts per token"
+)
+
+var (
+	npyType    = regexp.MustCompile(`'descr':\s*'([<>|=])([iu][1248]|f[48])'`)
+	npyShape   = regexp.MustCompile(`'shape':\s*\(([\d, ]*)\)`)
+	npyFortran = regexp.MustCompile(`'fortran_order':\s*True`)
+)
+
+// readNPY reads ids shaped [tokens, layers, top-k], as vLLM returns them, or else counts.
+func (c *collector) readNPY(r io.Reader) error {
+	a, err := readNPYHeader(r)
+	if err != nil {
+		return err
+	}
+	if len(a.dims) != 3 || a.dims[2] > ep.MaxTopK || a.kind == 'f' {
+		if err := c.setFormat("NumPy counts"); err != nil {
+			return err
+		}
+		return c.addCountArray(a)
+	}
+	if err := c.setFormat(routedFormat); err != nil {
+		return err
+	}
+	if a.bytes == 1 {
+		c.mostExperts = 256
+	}
+	return c.addResponseTokens(a)
+}
+
+func readNPYHeader(r io.Reader) (array, error) {
+	var start [len(npyMagic) + 2]byte
+	var length [4]byte
+	if _, err := io.ReadFull(r, start[:]); err != nil {
+		return array{}, cutShort(err)
+	}
+	lengthBytes := 4
+	if version := start[len(npyMagic)]; version == 1 {
+		lengthBytes = 2
+	}
+	if _, err := io.ReadFull(r, length[:lengthBytes]); err != nil {
+		return array{}, cutShort(err)
+	}
+	n := binary.LittleEndian.Uint32(length[:])
+	if n > maxNPYHeader {
+		return array{}, fmt.Errorf("the NumPy header of %d bytes is above the limit of %d", n, maxNPYHeader)
+	}
+	header := make([]byte, n)
+	if _, err := io.ReadFull(r, header); err != nil {
+		return array{}, cutShort(err)
+	}
+	kind, dims := npyType.FindSubmatch(header), npyShape.FindSubmatch(header)
+	switch {
+	case kind == nil || dims == nil:
+		return array{}, fmt.Errorf("the NumPy header %.80q describes no array of integers, float32 or float64", header)
+	case npyFortran.Match(header):
+		return array{}, errors.New("the array is in Fortran order; save numpy.ascontiguousarray of it")
+	}
+	a := array{element: element{kind[2][0], int(kind[2][1] - '0'), kind[1][0] == '>'}, data: r}
+	for _, text := range strings.Fields(strings.ReplaceAll(string(dims[1]), ",", " ")) {
+		n, err := strconv.Atoi(text)
+		if err != nil {
+			return array{}, fmt.Errorf("the NumPy shape (%.80s) is too large", dims[1])
+		}
+		a.dims = append(a.dims, n)
+	}
+	return a, nil
+}
+
+// readRoutedExperts reads the routed_experts of a server's response.
+func (c *collector) readRoutedExperts(s *scanner) error {
+	switch s.peek() {
+	case '"':
+		return s.stream(func(text io.Reader) error {
+			data := bufio.NewReader(base64.NewDecoder(base64.StdEncoding, text))
+			if head, _ := data.Peek(len(npyMagic)); hasPrefix(head, npyMagic) {
+				return c.readNPY(data)
+			}
+			return c.readBareIDs(data)
+		})
+	case '[':
+		return c.readTokenLists(s)
+	default:
+		return s.skip() // null: this response has none
+	}
+}
+
+// readBareIDs reads SGLang's form: int32 ids with no header, so only the model tells their shape.
+func (c *collector) readBareIDs(data *bufio.Reader) error {
+	model := c.want.MoELayerIDs
+	if len(model) == 0 || c.want.TopK == 0 {
+		return errors.New("routed_experts has no NumPy header, so its shape is unknown; give the --model's config.json")
+	}
+	if err := c.setFormat(routedFormat); err != nil {
+		return err
+	}
+	token := array{int32LE, []int{1, model[len(model)-1] + 1, c.want.TopK}, data}
+	for {
+		if done, err := atEnd(data); done || err != nil {
+			return err
+		}
+		if err := c.addResponseTokens(token); err != nil {
+			return fmt.Errorf("routed_experts, read as int32 tokens of the model's %d layers and top-%d: %w", token.dims[1], token.dims[2], err)
+		}
+	}
+}
+
+// readTokenLists reads ids that were saved as nested lists, [tokens][layers][top-k].
+func (c *collector) readTokenLists(s *scanner) error {
+	if err := c.setFormat(routedFormat); err != nil {
+		return err
+	}
+	c.positional, c.zeroFilled = true, true
+	return s.array(func(int) error {
+		return s.array(func(layer int) error {
+			ids, err := s.numbers()
+			if err != nil {
+				return err
+			}
+			if err := c.setTopK(len(ids)); err != nil {
+				return err
+			}
+			return c.addToken(0, layer, ids)
+		})
+	})
+}
