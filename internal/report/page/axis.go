@@ -26,6 +26,14 @@ const maxTicks = 8
 
 func (a Axis) shows(value float64) bool { return drawable(value) && (!a.Log || value > 1e-100) }
 
+// position takes logarithms here, since gonum's own log scale leaves a gap above the chart.
+func (a Axis) position(value float64) float64 {
+	if a.Log {
+		return math.Log10(value)
+	}
+	return value
+}
+
 // apply sets an axis's range and ticks for the values that it has to show.
 func (a Axis) apply(axis *plot.Axis, values []float64) {
 	low, high := slices.Min(values), slices.Max(values)
@@ -33,8 +41,8 @@ func (a Axis) apply(axis *plot.Axis, values []float64) {
 	switch {
 	case a.Log:
 		margin := math.Max(math.Pow(high/low, 0.05), 1.15)
-		axis.Scale, axis.Min, axis.Max = plot.LogScale{}, low/margin, high*margin
-		ticks = logTicks(axis.Min, axis.Max)
+		axis.Min, axis.Max = a.position(low/margin), a.position(high*margin)
+		ticks = logTicks(low/margin, high*margin)
 	case a.Whole:
 		axis.Min, axis.Max = low-0.5, high+0.5
 		ticks = wholeTicks(axis.Min, axis.Max)
@@ -53,9 +61,13 @@ func (a Axis) apply(axis *plot.Axis, values []float64) {
 		ticks = linearTicks(axis.Min, axis.Max)
 	}
 	if a.AtPoints {
-		ticks = spreadOut(axis, values)
+		ticks = a.spreadOut(values, axis.Max-axis.Min)
 	}
-	axis.Tick.Marker = labelled(ticks)
+	marks := labelled(ticks)
+	for i := range marks {
+		marks[i].Value = a.position(marks[i].Value)
+	}
+	axis.Tick.Marker = marks
 }
 
 func labelled(values []float64) plot.ConstantTicks {
@@ -111,10 +123,10 @@ func logTicks(low, high float64) []float64 {
 }
 
 // spreadOut keeps those of the values that lie far enough apart on the axis.
-func spreadOut(axis *plot.Axis, values []float64) []float64 {
+func (a Axis) spreadOut(values []float64, length float64) []float64 {
 	var ticks []float64
 	for _, value := range slices.Sorted(slices.Values(values)) {
-		if len(ticks) == 0 || axis.Norm(value)-axis.Norm(ticks[len(ticks)-1]) >= 0.11 {
+		if len(ticks) == 0 || a.position(value)-a.position(ticks[len(ticks)-1]) >= 0.11*length {
 			ticks = append(ticks, value)
 		}
 	}

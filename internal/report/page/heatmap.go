@@ -25,8 +25,8 @@ type Heatmap struct {
 	Dividers []int
 }
 
-// Up to this many rows and columns, each cell also shows its value.
-const maxCellsLabelled = 8
+// Up to this many rows and columns, and up to this value, there is room for a number in each cell.
+const maxCellsLabelled, maxValueLabelled = 8, 99999
 
 // Stops along viridis, whose lightness alone carries the value.
 var heatColours = []color.Color{
@@ -57,11 +57,12 @@ func (h Heatmap) figure() (figure, error) {
 	scale := newPlot("", h.Unit)
 	scale.Add(plotter.NewImage(ramp.image(colours), 0, 0, 1, colours.Max()))
 	scale.HideX()
+	scale.X.Padding = 0
 	scale.Y.Tick.Marker, scale.Y.Padding = labelled(linearTicks(0, colours.Max())), 0
 
 	svg, err := inlineSVG(chartWidth, chartHeight+20, func(canvas draw.Canvas) {
-		cells.Draw(draw.Crop(canvas, 2, -76, 2, -4))
-		scale.Draw(draw.Crop(canvas, chartWidth-68, -2, 32, -4))
+		cells.Draw(draw.Crop(canvas, 2, -82, 2, -4))
+		scale.Draw(draw.Crop(canvas, chartWidth-74, -2, 32, -4))
 	})
 	return figure{Title: h.Title, Caption: h.Caption, SVG: svg}, err
 }
@@ -108,11 +109,11 @@ func (h heatOverlay) Plot(canvas draw.Canvas, p *plot.Plot) {
 		canvas.StrokeLine2(style, x(at), canvas.Min.Y, x(at), canvas.Max.Y)
 		canvas.StrokeLine2(style, canvas.Min.X, y(at), canvas.Max.X, y(at))
 	}
-	if max(len(h.Values), len(h.Values[0])) > maxCellsLabelled {
+	if max(len(h.Values), len(h.Values[0])) > maxCellsLabelled || h.highest > maxValueLabelled {
 		return
 	}
 	style := p.X.Tick.Label
-	style.Font, style.YAlign = sans(8), draw.YCenter
+	style.Font, style.YAlign = sans(min(11, 64/vg.Length(len(h.Values[0])))), draw.YCenter
 	for row, values := range h.Values {
 		for column, value := range values {
 			style.Color = color.White

@@ -37,6 +37,8 @@ type Series struct {
 	Mark   Mark
 	// Style, from 0, picks the colour and the shape together, so that neither alone has to be seen.
 	Style int
+	// Shift moves the series sideways, from -1 to 1, so that it does not cover another.
+	Shift float64
 }
 
 // Point is a point of a series. One that its axes cannot show, such as NaN, is left out.
@@ -56,8 +58,9 @@ func (c Plot) figure() (figure, error) {
 		if len(series.Points) == 0 {
 			continue
 		}
-		for _, at := range series.Points {
+		for i, at := range series.Points {
 			xs, ys = append(xs, at.X), append(ys, at.Y)
+			series.Points[i] = Point{c.X.position(at.X), c.Y.position(at.Y), at.Label}
 		}
 		p.Add(seriesPlotter{series})
 		if series.Name != "" {
@@ -116,7 +119,7 @@ func (s seriesPlotter) Plot(canvas draw.Canvas, p *plot.Plot) {
 	x, y := p.Transforms(&canvas)
 	points := make([]vg.Point, len(s.Points))
 	for i, at := range s.Points {
-		points[i] = vg.Point{X: x(at.X), Y: y(at.Y)}
+		points[i] = vg.Point{X: x(at.X) + vg.Length(10*s.Shift), Y: y(at.Y)}
 	}
 	s.draw(canvas, points, points)
 	for i, at := range s.Points {

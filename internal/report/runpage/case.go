@@ -15,6 +15,19 @@ const (
 	maxRanksNarrow = 16
 )
 
+func addCase(p *page.Page, r result.Result, run result.Run) {
+	if r.Error != "" {
+		p.Banner(r.Error)
+	}
+	samples, ranks, traffic := samplesChart(r), ranksChart(r, run.System), trafficMap(r, run.DryRun)
+	if r.Case.WorldSize <= maxRanksNarrow {
+		p.Charts(samples, ranks, traffic)
+		return
+	}
+	p.Charts(samples, traffic)
+	p.Charts(ranks)
+}
+
 func samplesChart(r result.Result) page.Chart {
 	chart := page.Plot{
 		Title:   "Samples",
@@ -68,7 +81,7 @@ func ranksChart(r result.Result, system result.System) page.Chart {
 		phase := span.Of(r)
 		chart.Series = append(chart.Series,
 			page.Series{Name: span.Title(), Style: style, Points: numbered(phase.RankMedianUs, 0)},
-			page.Series{Name: "of which waiting", Style: style, Mark: page.Dashed, Points: numbered(phase.RankWaitUs, 0)})
+			page.Series{Name: "waiting in " + span.Title(), Style: style, Mark: page.Dashed, Points: numbered(phase.RankWaitUs, 0)})
 	}
 	if r.Straggler != nil {
 		where := ""

@@ -167,10 +167,10 @@ func spreadChart(curves []curve) page.Chart {
 	chart := page.Plot{
 		Title:   "Spread of the round trip",
 		Caption: "Samples, from the fastest to the slowest.",
-		X:       tokensAxis, Y: page.Axis{Label: "time over the median (%)", Loose: true},
+		X:       tokensAxis, Y: page.Axis{Label: "time (% of the median)", Loose: true},
 	}
-	for _, c := range curves {
-		series := page.Series{Name: c.name, Style: c.style, Mark: page.Points}
+	for i, c := range curves {
+		series := page.Series{Name: c.name, Style: c.style, Mark: page.Points, Shift: float64(2*i+1)/float64(len(curves)) - 1}
 		for _, e := range c.entries {
 			for _, at := range percentiles(e.RoundTrip.SamplesUs, 21) {
 				series.Points = append(series.Points, page.Point{X: float64(e.Case.MaxTokens), Y: 100 * at.Y / e.RoundTrip.MedianUs})

@@ -85,13 +85,14 @@ func addRun(p *page.Page, file result.File, first bool) {
 	}
 	p.Facts(slices.Concat(report.Legend(file.Run), report.Remarks(file.Run)))
 	keys := report.Keys(report.Cases(file.Results))
+	largest := 0 // the one case that starts open
 	for i, r := range file.Results {
-		p.Fold(fmt.Sprintf("#%d %s", i+1, report.Label(r.Case, keys)), first && i == 0, func() {
-			if r.Error != "" {
-				p.Banner(r.Error)
-			}
-			p.Charts(samplesChart(r), trafficMap(r, file.DryRun), ranksChart(r, file.System))
-		})
+		if r.Case.MaxTokens > file.Results[largest].Case.MaxTokens {
+			largest = i
+		}
+	}
+	for i, r := range file.Results {
+		p.Fold(fmt.Sprintf("#%d %s", i+1, report.Label(r.Case, keys)), first && i == largest, func() { addCase(p, r, file.Run) })
 	}
 	if ranks := file.System.Ranks; len(ranks) > 0 {
 		p.Fold("Where each rank ran", false, func() { p.Table(rankTable(ranks)) })

@@ -1,0 +1,98 @@
+package page
+
+import (
+	"image/color"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/palette/moreland"
+
+	"epbench/internal/report"
+)
+
+func finished(t *testing.T, p *Page) string {
+	html, err := p.Bytes()
+	require.NoError(t, err)
+	return string(html)
+}
+
+func TestEveryStringStaysText(t *testing.T) {
+	const markup = `"><script>`
+	p := New(markup)
+	for _, add := range []func(string){p.Heading, p.Subheading, p.Text, p.Banner, p.Code} {
+		add(markup)
+	}
+	p.Facts(report.Facts{{Name: markup, Text: markup}})
+	p.Fold(markup, true, func() {
+		p.Table(report.Table{Columns: []report.Column{{Name: markup, Group: markup}}, Rows: [][]string{{markup}}})
+	})
+	p.Charts(
+		Plot{Title: markup, Caption: markup, X: Axis{Label: markup}, Y: Axis{Label: markup}, Series: []Series{{Name: markup, Points: []Point{{1, 1, markup}}}}},
+		Heatmap{Title: markup, XLabel: markup, YLabel: markup, Unit: markup, Values: [][]float64{{1}}})
+	html := finished(t, p)
+	assert.NotContains(t, html, "<script")
+	assert.Equal(t, 25, strings.Count(html, "&lt;script&gt;"))
+}
+
+func TestAnyValuesCanBeDrawn(t *testing.T) {
+	values := []float64{0, 1, -3, 1e-300, 1e-9, 1e18, 1e99, math.MaxFloat64, math.NaN(), math.Inf(1)}
+	for _, a := range values {
+		p := New("")
+		for _, b := range values {
+			series := []Series{{Points: []Point{{X: a, Y: a}, {X: b, Y: b}}}}
+			p.Charts(
+				Plot{X: Axis{Log: true}, Series: series},
+				Plot{X: Axis{Whole: true}, Y: Axis{Loose: true, AtPoints: true}, Series: series})
+		}
+		p.Charts(Heatmap{Values: [][]float64{{a, 0}}})
+		assert.NotRegexp(t, `\bNaN\b|\bInf\b`, finished(t, p), a)
+	}
+}
+
+func TestAChartWithNoDataIsLeftOut(t *testing.T) {
+	p := New("")
+	p.Charts(Plot{Y: Axis{Log: true}, Series: []Series{{Points: []Point{{X: 1}}}}}, Heatmap{})
+	assert.NotContains(t, finished(t, p), "<figure")
+}
+
+func TestTicks(t *testing.T) {
+	for _, test := range []struct {
+		axis   Axis
+		values []float64
+		want   string
+	}{
+		{Axis{}, []float64{0.3, 0.7}, "0 0.2 0.4 0.6"},
+		{Axis{}, []float64{-4, 9}, "0 5"},
+		{Axis{Loose: true}, []float64{97, 110}, "100 105 110"},
+		{Axis{Log: true}, []float64{9, 30000}, "10 100 1000 10000"},
+		{Axis{Log: true}, []float64{18, 210}, "20 50 100 200"},
+		{Axis{Log: true, AtPoints: true}, []float64{4096, 1, 128, 130, 1}, "1 128 4096"},
+		{Axis{Whole: true}, []float64{0, 71}, "0 8 16 24 32 40 48 56 64"},
+		{Axis{Whole: true}, []float64{0}, "0"},
+	} {
+		axis := plot.New().X
+		test.axis.apply(&axis, test.values)
+		var labels []string
+		for _, tick := range axis.Tick.Marker.Ticks(axis.Min, axis.Max) {
+			labels = append(labels, tick.Label)
+		}
+		assert.Equal(t, test.want, strings.Join(labels, " "))
+	}
+}
+
+func TestHeatmapHasItsFirstRowLowestAndGrowsLighter(t *testing.T) {
+	colours, err := moreland.NewLuminance(heatColours)
+	require.NoError(t, err)
+	colours.SetMax(3)
+	img := Heatmap{Values: [][]float64{{0, 1}, {2, 3}}}.image(colours)
+	previous := uint8(0)
+	for _, at := range [][2]int{{0, 1}, {1, 1}, {0, 0}, {1, 0}} {
+		lightness := color.GrayModel.Convert(img.At(at[0], at[1])).(color.Gray).Y
+		assert.Greater(t, lightness, previous)
+		previous = lightness
+	}
+}

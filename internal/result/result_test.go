@@ -1,0 +1,111 @@
+package result_test
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"epbench/internal/ep"
+	"epbench/internal/result"
+	"epbench/internal/result/resulttest"
+)
+
+func sampleRun() result.Run {
+	run := resulttest.GPURun(2, resulttest.Case(ep.AsyncLL, 8, 2, 1))
+	run.Results[0].Notes, run.Skipped = []string{"a <note> with [\n 1,\n 2\n]"}, []result.Skipped{}
+	return run
+}
+
+func marshalled(t *testing.T, run result.Run) string {
+	data, err := result.Marshal(run)
+	require.NoError(t, err)
+	return string(data)
+}
+
+func loadText(t *testing.T, text string) (result.Run, error) {
+	path := filepath.Join(t.TempDir(), "run.json")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o666))
+	return result.Load(path)
+}
+
+func TestSaveThenLoad(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "run.json")
+	require.NoError(t, result.Save(path, sampleRun()))
+	loaded, err := result.Load(path)
+	require.NoError(t, err)
+	assert.Equal(t, sampleRun(), loaded)
+	assert.Contains(t, marshalled(t, loaded), "\n        \"node_sizes\": [2, 1],\n")
+	assert.ErrorContains(t, result.Save(filepath.Join(path, "x.json"), loaded), "cannot save")
+}
+
+func TestMarshalHasNoNullArraysAndSurvivesNaN(t *testing.T) {
+	run := result.Run{Results: []result.Result{{Imbalance: math.NaN(), Dispatch: result.Phase{PeerLink: &result.Link{GBps: math.Inf(1)}}}}}
+	text := marshalled(t, run)
+	assert.Equal(t, 1, strings.Count(text, "null"), "only the warm-up, which is no array")
+	assert.NotContains(t, text, "round_trip")
+	assert.True(t, math.IsInf(run.Results[0].Dispatch.PeerLink.GBps, 1), "the caller's run is unchanged")
+	assert.Nil(t, run.Results[0].Notes)
+}
+
+func TestLoadReadsFilesAsPeopleSaveThem(t *testing.T) {
+	text := marshalled(t, sampleRun())
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	require.NoError(t, err)
+	laterFields := strings.Replace(text, `"schema": 1,`, `"schema": 1, "later": {"x": [1]},`, 1)
+	for _, variant := range []string{"\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), utf16, laterFields} {
+		run, err := loadText(t, variant)
+		require.NoError(t, err)
+		assert.Equal(t, sampleRun(), run)
+	}
+}
+
+func TestLoadNamesWhatIsWrong(t *testing.T) {
+	text := marshalled(t, sampleRun())
+	edit := func(from, to string) string { return strings.Replace(text, from, to, 1) }
+	for _, test := range [][2]string{
+		{" \n", "the file is empty"},
+		{"Backend  cpu", "does not start with a JSON object"},
+		{"{\x00\"\x00", "UTF-16"},
+		{text[:len(text)/2], "stops short"},
+		{text + text, "a file of its own"},
+		{"{\n\"schema\": 1,\n}", "line 3: not valid JSON"},
+		{`{"hidden_size": 7168}`, "not a benchmark result"},
+		{`{"schema": 2, "results": 7}`, "schema 2 is newer"},
+		{`{"schema": 1, "results": []}`, "system.backend is missing"},
+		{edit(`"schema": 1`, `"schema": "1"`), "line 2: schema must be a whole number, not string"},
+		{edit(`"median_us": `, `"median_us": true, "x": `), "results.dispatch.median_us must be a number, not bool"},
+		{edit(`"median_us": `, `"median_us": -`), "results[0].dispatch holds -"},
+		{edit(`"world_size": 3`, `"world_size": 0`), "results[0].case.world_size is 0"},
+		{edit(`"world_size": 3`, `"world_size": 4`), "traffic_rows must be 4 rows of 4 counts"},
+		{`{"results": [` + strings.Repeat("{},", result.MaxObjects) + `{}]}`, "more than the limit"},
+		{`{"x": ` + strings.Repeat("[", 100_000), "exceeded max depth"},
+	} {
+		_, err := loadText(t, test[0])
+		assert.ErrorContains(t, err, test[1])
+		assert.ErrorContains(t, err, "run.json: ")
+		assert.Equal(t, ep.ExitInput, ep.ExitCode(err))
+	}
+}
+
+func TestLoadAllReadsAFoldersResults(t *testing.T) {
+	dir := t.TempDir()
+	_, err := result.LoadAll(dir)
+	assert.ErrorContains(t, err, "holds no .json file")
+
+	for _, name := range []string{"b.JSON", "a.json", "._a.json", "log.txt"} {
+		require.NoError(t, result.Save(filepath.Join(dir, name), sampleRun()))
+	}
+	files, err := result.LoadAll(dir, filepath.Join(dir, "log.txt"))
+	require.NoError(t, err)
+	var names []string
+	for _, file := range files {
+		names = append(names, filepath.Base(file.Path))
+	}
+	assert.Equal(t, []string{"a.json", "b.JSON", "log.txt"}, names)
+}
