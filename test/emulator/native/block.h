@@ -1,0 +1,49 @@
+// The state of a running block.
+#pragma once
+#include <memory>
+
+#include "grid.h"
+
+namespace emulator {
+
+// Where a warp's or a block's threads wait for each other. Two sides alternate, so that a thread that
+// hurries on to the next meeting neither overwrites nor orders anything for one that is still leaving.
+struct Meeting {
+  struct Side {
+    uint32_t value[kLanes];
+    uint32_t any;  // the OR of all values
+    uint32_t ballot;
+    Ordering ordering;
+  };
+  Side sides[2];
+  int side = 0;
+  uint32_t arrived = 0;
+};
+
+struct Block;
+
+struct Thread {
+  Block* block;
+  uint32_t index;
+  Fiber* fiber;
+  // Where it waits for others, if it does.
+  const char* file = nullptr;
+  int line = 0;
+  const uint64_t* watched = nullptr;
+  uint64_t seen = 0;
+};
+
+struct Block {
+  uint32_t index, grid_blocks;
+  Multiprocessors* gpu;
+  uint32_t* sm_free_warps;
+  std::vector<Thread> threads;
+  uint32_t live, waiting = 0;
+  Meeting all, warps[kWarpsPerSm];
+  std::unique_ptr<char[]> shared;
+
+  // Fails if all threads that are left wait for each other in vain.
+  void check_progress() const;
+};
+
+}  // namespace emulator

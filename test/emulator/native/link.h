@@ -1,0 +1,48 @@
+// One-sided traffic from one rank to one peer on one context, as late and as far out of order as GIN
+// allows. A put reads its source only as it lands.
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <list>
+
+#include "sanitizers.h"
+#include "scheduler.h"
+
+namespace emulator {
+
+// A counter that peers add to. It may lie in another process.
+struct Signal {
+  uint64_t count;
+  Ordering ordering;
+};
+
+class Link {
+ public:
+  void put(char* to, const char* from, size_t bytes);
+  void put_value(char* to, uint64_t value, size_t bytes);
+  // A strong signal lands after all earlier puts. A weak one may pass them.
+  void signal(Signal& signal, bool strong);
+  // Forgets what has not landed, when its memory is about to go.
+  void drop() { flying_.clear(); }
+
+ private:
+  struct Packet {
+    char* to = nullptr;
+    const char* from = nullptr;
+    size_t bytes = 0;
+    uint64_t value = 0;
+    Signal* signal = nullptr;
+    bool strong = false;
+    Ordering sent = {};
+  };
+
+  void send(const Packet& packet);
+  void deliver_all();
+  std::list<Packet>::iterator choose();
+
+  std::list<Packet> flying_;
+  Fiber nic_;
+  bool busy_ = false;
+};
+
+}  // namespace emulator
