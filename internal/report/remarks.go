@@ -101,7 +101,7 @@ func skippedFacts(run result.Run) Facts {
 	for i, skipped := range run.Skipped {
 		cases[i] = skipped.Case
 	}
-	all := append(cases, Cases(run.Results)...)
+	all := slices.Concat(cases, Cases(run.Results))
 	keys := Keys(all)
 	perKernelType := map[ep.KernelType]int{}
 	for _, c := range all {

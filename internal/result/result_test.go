@@ -4,6 +4,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -108,4 +109,26 @@ func TestLoadAllReadsAFoldersResults(t *testing.T) {
 		names = append(names, filepath.Base(file.Path))
 	}
 	assert.Equal(t, []string{"a.json", "b.JSON", "log.txt"}, names)
+}
+
+func TestEveryFieldIsDocumented(t *testing.T) {
+	doc, err := os.ReadFile("../../docs/results.md")
+	require.NoError(t, err)
+	var check func(reflect.Type)
+	check = func(typ reflect.Type) {
+		switch typ.Kind() {
+		case reflect.Pointer, reflect.Slice:
+			check(typ.Elem())
+		case reflect.Struct:
+			for field := range typ.Fields() {
+				if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" && key != "-" {
+					assert.True(t, strings.Contains(string(doc), "`"+key+"`"), "docs/results.md lacks %s", key)
+				}
+				if field.IsExported() {
+					check(field.Type)
+				}
+			}
+		}
+	}
+	check(reflect.TypeFor[result.Run]())
 }

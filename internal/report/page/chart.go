@@ -79,6 +79,8 @@ func inlineSVG(width, height vg.Length, paint func(draw.Canvas)) (template.HTML,
 		return "", err
 	}
 	_, element, _ := strings.Cut(out.String(), "<svg")
+	// An image has to fill the area between its axes, whatever its own shape.
+	element = strings.ReplaceAll(element, "<image ", `<image preserveAspectRatio="none" `)
 	return template.HTML("<svg" + element), nil
 }
 

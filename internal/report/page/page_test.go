@@ -89,6 +89,9 @@ func TestHeatmapHasItsFirstRowLowestAndGrowsLighter(t *testing.T) {
 	require.NoError(t, err)
 	colours.SetMax(3)
 	img := Heatmap{Values: [][]float64{{0, 1}, {2, 3}}}.image(colours)
+	p := New("")
+	p.Charts(Heatmap{Values: [][]float64{{1, 2, 3}}})
+	assert.Equal(t, 2, strings.Count(finished(t, p), `<image preserveAspectRatio="none"`), "the cells and the scale line up with their axes")
 	previous := uint8(0)
 	for _, at := range [][2]int{{0, 1}, {1, 1}, {0, 0}, {1, 0}} {
 		lightness := color.GrayModel.Convert(img.At(at[0], at[1])).(color.Gray).Y
