@@ -140,9 +140,9 @@ func (p *Plan) Fault(r Reader) (*Fault, error) {
 // Stamp holds one launch's times, by its rank's own clock.
 type Stamp struct{ Epoch, BeginNs, EndNs, WaitedNs uint64 }
 
-// Stamps reads a slot's latest n launches, oldest first. n is at most --graph-replay-iters.
-func (p *Plan) Stamps(r Reader, slot, n int) ([]Stamp, error) {
-	ring, err := read[Stamp](r, rowsAt(p.Layout.Stamps, slot*p.stampRounds, C.sizeof_ep_stamp), p.stampRounds)
+// LatestStamps reads a slot's latest n launches, oldest first. n is at most --graph-replay-iters.
+func (p *Plan) LatestStamps(r Reader, slot, n int) ([]Stamp, error) {
+	ring, err := read[Stamp](r, rowsAt(p.Stamps, slot*p.stampRounds, C.sizeof_ep_stamp), p.stampRounds)
 	if err != nil {
 		return nil, err
 	}

@@ -150,3 +150,9 @@ func nonEmpty(launches ...ep.Launch) []ep.Launch {
 		return l.Kernel == nil && len(l.Copies)+len(l.Sends)+len(l.Recvs) == 0
 	})
 }
+
+// CapturesRouting reports whether a round's launches hold its row counts, so that a graph serves
+// only the routing that it was captured for.
+func (p *Plan) CapturesRouting() bool {
+	return p.c.KernelType == ep.NCCL || p.setup.Network == ep.SendRecv
+}

@@ -117,7 +117,6 @@ func (p *Plan) dispatchExchange(moves []ep.Move) ep.Launch {
 
 // countCopy carries the count that a kernel would put along with the rows.
 func (p *Plan) countCopy(from, to int) transfer {
-	var control *C.ep_control
 	var counts *C.ep_counts
 	c := ep.Copy{From: from, To: to, Bytes: 4, ToOffset: rowsAt(p.Counts, from, C.sizeof_ep_counts)}
 	if p.c.KernelType == ep.NCCL {
