@@ -122,9 +122,6 @@ constexpr uint32_t kPutBytes = 256 << 10;
 void net_put(const ep_args& args, bool wanted, uint32_t peer, int64_t to, int64_t from, int64_t bytes);
 void net_put_word(const ep_args& args, uint32_t peer, int64_t to, uint32_t word);
 void net_signal(const ep_args& args, uint32_t peer, uint32_t step, uint64_t epoch);
-
-EP_DEVICE bool net_arrived(const ep_args& args, uint32_t peer, uint32_t step, uint64_t epoch) {
-  return read_flag(&reinterpret_cast<ep_control*>(args.window[args.plan.rank])->flag[peer][step]) >= epoch;
-}
+bool net_arrived(const ep_args& args, uint32_t peer, uint32_t step, uint64_t epoch);
 
 }  // namespace ep_cpu

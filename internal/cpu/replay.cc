@@ -1,0 +1,104 @@
+// Replays a recorded list of launches: the CPU's counterpart of a CUDA graph.
+#include <algorithm>
+#include <optional>
+
+#include "../../kernels/registry.h"
+#include "native.h"
+#include "network.h"
+#include "rows.h"
+#include "team.h"
+
+using namespace ep_cpu;
+
+struct ep_cpu_rank {
+  ep_args args = {};
+  uint64_t abort = 0;
+  const Thread settings;
+  const int core;
+  std::optional<Network> network;
+  Team team;
+
+  explicit ep_cpu_rank(const ep_cpu_config& config)
+      : settings{0, 1, &row_ops(config.isa, config.streaming), config.spin_ns},
+        core(config.core[0]),
+        team(config, settings) {
+    args.plan = config.plan;
+    args.abort = &abort;
+    args.timeout_ns = config.timeout_ns;
+    for (uint32_t r = 0; r < args.plan.ranks; r++) args.window[r] = reinterpret_cast<char*>(config.window[r]);
+    if (args.plan.network == EP_NET_TCP) args.network = &network.emplace(config, &abort);
+  }
+
+  ep_control& control() const { return *reinterpret_cast<ep_control*>(args.window[args.plan.rank]); }
+  bool stopped() const { return aborted(args) || load_relaxed(&control().status.fault); }
+
+  void copy(const ep_cpu_copy* first, const ep_cpu_copy* last, uint32_t blocks) {
+    for (const ep_cpu_copy* c = first; c != last; c++) {
+      if (!in_node(args.plan, c->to)) network->put(c->to, c->to_offset, c->from_offset, c->bytes);
+    }
+    team.run(blocks, [&] {
+      for (const ep_cpu_copy* c = first; c != last; c++) {
+        if (!in_node(args.plan, c->to)) continue;
+        const auto edge = [&](uint32_t block) {
+          return block == blocks ? c->bytes : c->bytes / blocks / 128 * 128 * block;
+        };
+        const int64_t begin = edge(block_index()), end = edge(block_index() + 1);
+        memcpy(args.window[c->to] + c->to_offset + begin, args.window[c->from] + c->from_offset + begin,
+               end - begin);
+      }
+    });
+  }
+
+  // Nothing sends while the rank is outside its kernels, so a phase's rows leave before it ends.
+  void finish_sending(uint32_t slot) {
+    for (const uint64_t begin_ns = clock_ns(); network->sending() && !stopped();) {
+      const uint64_t waited_ns = clock_ns() - begin_ns;
+      idle_on_network(args, waited_ns);
+      if (waited_ns <= args.timeout_ns) continue;
+      ep_status& status = control().status;
+      for (uint32_t peer = 0; peer < args.plan.ranks; peer++) {
+        if (!network->sending_to(peer)) continue;
+        status.late[peer] = 1;
+        status.fault = EP_FAULT_LATE, status.epoch = control().epoch[0][slot], status.slot = slot;
+      }
+    }
+  }
+
+  void replay(const ep_cpu_step* steps, size_t n, const ep_cpu_copy* copies, uint64_t times) {
+    for (uint64_t i = 0; i < times; i++) {
+      for (const ep_cpu_step* step = steps; step != steps + n; step++) {
+        if (stopped()) return;
+        if (step->copies) {
+          copy(copies + step->first_copy, copies + step->first_copy + step->copies, step->blocks);
+        } else {
+          team.run(step->blocks, [&] { kKernels[step->kernel](args, step->launch); });
+        }
+        if (step->ends_phase && network && network->sending()) finish_sending(step->launch.slot);
+      }
+    }
+  }
+};
+
+ep_cpu_rank* ep_cpu_open(const ep_cpu_config* config) {
+  try {
+    return new ep_cpu_rank(*config);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+void ep_cpu_close(ep_cpu_rank* rank) { delete rank; }
+
+uint64_t ep_cpu_replay(ep_cpu_rank* rank, const ep_cpu_step* steps, size_t n, const ep_cpu_copy* copies,
+                       uint64_t untimed, uint64_t timed) {
+  const Pin pin(rank->core);
+  self = rank->settings;
+  rank->replay(steps, n, copies, untimed);
+  const uint64_t begin_ns = clock_ns();
+  rank->replay(steps, n, copies, timed);
+  return clock_ns() - begin_ns;
+}
+
+void ep_cpu_abort(ep_cpu_rank* rank) { __atomic_store_n(&rank->abort, 1, __ATOMIC_RELAXED); }
+
+int ep_cpu_bad_peer(const ep_cpu_rank* rank) { return rank->network ? rank->network->bad_peer() : -1; }

@@ -1,0 +1,166 @@
+// The body of rows.cc. It is included once for each instruction set, which gives Words and stream.
+
+typedef float Floats __attribute__((vector_size(sizeof(Words))));
+
+// Rows are multiples of this, and each loop takes one at a time.
+constexpr uint32_t kStepBytes = 128, kStepWords = kStepBytes / sizeof(Words);
+
+// Hardware prefetchers stop at every page, which is several times a row.
+constexpr uint32_t kPrefetchBytes = 2048;
+
+EP_DEVICE Words load(const char* row, uint32_t i) { return reinterpret_cast<const Words*>(row)[i]; }
+
+template <bool kStream>
+EP_DEVICE void store(char* row, uint32_t i, Words v) {
+  if (kStream) return stream(row + i * sizeof v, v);
+  reinterpret_cast<Words*>(row)[i] = v;
+}
+
+EP_DEVICE void prefetch(const char* step) {
+  __builtin_prefetch(step + kPrefetchBytes, 0, 2);
+  __builtin_prefetch(step + kPrefetchBytes + 64, 0, 2);
+}
+
+// kRows is the number of rows where it is known at compile time, and else 0.
+template <bool kStream, uint32_t kRows>
+EP_DEVICE void copy_to(char* const* list, uint32_t n, const char* from, uint32_t bytes) {
+  char* to[kRows ? kRows : EP_MAX_TOPK];
+  if (kRows) n = kRows;
+  for (uint32_t r = 0; r < n; r++) to[r] = list[r];
+  for (uint32_t at = 0; at < bytes; at += kStepBytes) {
+    Words step[kStepWords];
+    prefetch(from + at);
+    for (uint32_t i = 0; i < kStepWords; i++) step[i] = load(from + at, i);
+    for (uint32_t r = 0; r < n; r++) {
+      if (!kStream) prefetch(to[r] + at);
+      for (uint32_t i = 0; i < kStepWords; i++) store<kStream>(to[r] + at, i, step[i]);
+    }
+  }
+}
+
+template <bool kStream>
+void copy(char* const* to, uint32_t n, const char* from, uint32_t bytes) {
+  if (n == 1) return copy_to<kStream, 1>(to, n, from, bytes);
+  if (n == 2) return copy_to<kStream, 2>(to, n, from, bytes);
+  copy_to<kStream, 0>(to, n, from, bytes);
+}
+
+// A word holds two bf16 values. Even and odd columns are summed apart, so nothing is shuffled.
+struct Bf16Sum {
+  Floats even, odd;
+  EP_DEVICE void start(Words v) { even = Floats(v << 16), odd = Floats(v & 0xffff0000u); }
+  EP_DEVICE void add(Words v) { even += Floats(v << 16), odd += Floats(v & 0xffff0000u); }
+  // A NaN here came from a bf16 or is the default one, so its low half is zero and it stays a NaN.
+  static EP_DEVICE Words rounded(Floats f) { return Words(f) + 0x7fffu + (Words(f) >> 16 & 1u); }
+  EP_DEVICE Words finish() const { return rounded(even) >> 16 | (rounded(odd) & 0xffff0000u); }
+};
+
+struct Merged {
+  Words bits;
+  EP_DEVICE void start(Words v) { bits = v; }
+  EP_DEVICE void add(Words v) { bits |= v; }
+  EP_DEVICE Words finish() const { return bits; }
+};
+
+template <bool kStream, class Sum, uint32_t kRows>
+EP_DEVICE void fold_rows(char* to, char* const* list, uint32_t n, uint32_t bytes) {
+  const char* from[kRows ? kRows : EP_MAX_TOPK] = {};
+  if (kRows) n = kRows;
+  for (uint32_t r = 0; r < n; r++) from[r] = list[r];
+  for (uint32_t at = 0; at < bytes; at += kStepBytes) {
+    Sum sum[kStepWords];
+    prefetch(from[0] + at);
+    for (uint32_t i = 0; i < kStepWords; i++) sum[i].start(load(from[0] + at, i));
+    for (uint32_t r = 1; r < n; r++) {
+      prefetch(from[r] + at);
+      for (uint32_t i = 0; i < kStepWords; i++) sum[i].add(load(from[r] + at, i));
+    }
+    if (!kStream) prefetch(to + at);
+    for (uint32_t i = 0; i < kStepWords; i++) store<kStream>(to + at, i, sum[i].finish());
+  }
+}
+
+template <bool kStream, class Sum>
+EP_DEVICE void fold(char* to, char* const* from, uint32_t n, uint32_t bytes) {
+  if (n == 0) {
+    memset(to, 0, bytes);
+  } else if (n == 1) {
+    copy<kStream>(&to, 1, from[0], bytes);
+  } else if (n == 2) {
+    fold_rows<kStream, Sum, 2>(to, from, n, bytes);
+  } else {
+    fold_rows<kStream, Sum, 0>(to, from, n, bytes);
+  }
+}
+
+template <bool kStream>
+void sum_bf16(char* to, char* const* from, uint32_t n, uint32_t columns) {
+  fold<kStream, Bf16Sum>(to, from, n, 2 * columns);
+}
+
+template <bool kStream>
+void merge(char* to, uint32_t to_bytes, char* const* from, uint32_t n, uint32_t from_bytes) {
+  fold<kStream, Merged>(to, from, n, to_bytes < from_bytes ? to_bytes : from_bytes);
+  for (uint32_t at = from_bytes; at < to_bytes; at += sizeof(Words)) store<kStream>(to + at, 0, Words{});
+  for (uint32_t r = 0; r < n; r++) {
+    for (uint32_t at = to_bytes; at < from_bytes; at += 64)
+      (void)*static_cast<const volatile char*>(from[r] + at);
+  }
+}
+
+// With fp8 on either side, plain loops over a block of columns are left to the vectoriser.
+template <int kFormat>
+EP_DEVICE void add_block(float* __restrict sum, const char* row, uint32_t columns, uint32_t first) {
+  if constexpr (kFormat == EP_BF16) {
+    const uint16_t* const codes = reinterpret_cast<const uint16_t*>(row) + first;
+    for (uint32_t i = 0; i < EP_SCALE_BLOCK; i++) sum[i] += from_bf16(codes[i]);
+  } else {
+    const uint8_t* const codes = reinterpret_cast<const uint8_t*>(row) + first;
+    float scale = 1;
+    if (kFormat == EP_FP8_BLOCKS)
+      scale = reinterpret_cast<const float*>(row + columns)[first / EP_SCALE_BLOCK];
+    for (uint32_t i = 0; i < EP_SCALE_BLOCK; i++) sum[i] += from_fp8(codes[i]) * scale;
+  }
+}
+
+template <int kFormat>
+EP_DEVICE void store_block(const float* __restrict sum, char* row, uint32_t columns, uint32_t first) {
+  if constexpr (kFormat == EP_BF16) {
+    uint16_t* const codes = reinterpret_cast<uint16_t*>(row) + first;
+    for (uint32_t i = 0; i < EP_SCALE_BLOCK; i++) codes[i] = to_bf16(sum[i]);
+  } else {
+    float factor = 1;
+    if (kFormat == EP_FP8_BLOCKS) {
+      uint32_t largest = 0;
+      for (uint32_t i = 0; i < EP_SCALE_BLOCK; i++) {
+        largest = magnitude_bits(sum[i]) > largest ? magnitude_bits(sum[i]) : largest;
+      }
+      const float scale = block_scale(as_float(largest));
+      reinterpret_cast<float*>(row + columns)[first / EP_SCALE_BLOCK] = scale;
+      factor = 1.0f / scale;
+    }
+    uint8_t* const codes = reinterpret_cast<uint8_t*>(row) + first;
+    for (uint32_t i = 0; i < EP_SCALE_BLOCK; i++) codes[i] = to_fp8(sum[i] * factor);
+  }
+}
+
+template <int kFrom, int kTo>
+void sum_blocks(char* to, char* const* from, uint32_t n, uint32_t columns) {
+  for (uint32_t first = 0; first < columns; first += EP_SCALE_BLOCK) {
+    alignas(64) float sum[EP_SCALE_BLOCK] = {};
+    for (uint32_t r = 0; r < n; r++) add_block<kFrom>(sum, from[r], columns, first);
+    store_block<kTo>(sum, to, columns, first);
+  }
+}
+
+template <bool kStream>
+constexpr RowOps kOps = {
+    copy<kStream>,
+    merge<kStream>,
+    {
+        {sum_bf16<kStream>, sum_blocks<EP_BF16, EP_FP8>, nullptr, sum_blocks<EP_BF16, EP_FP8_BLOCKS>},
+        {sum_blocks<EP_FP8, EP_BF16>, sum_blocks<EP_FP8, EP_FP8>, nullptr, nullptr},
+        {},
+        {sum_blocks<EP_FP8_BLOCKS, EP_BF16>, nullptr, nullptr, sum_blocks<EP_FP8_BLOCKS, EP_FP8_BLOCKS>},
+    },
+};
