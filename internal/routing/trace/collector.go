@@ -20,7 +20,9 @@ type collector struct {
 	budget int64
 
 	// positional is set when a layer's number is only its row in the file.
-	positional, renumbered bool
+	positional bool
+	// rowLayers then holds the layer of each row, if the file or the model tells.
+	rowLayers []int
 	// zeroFilled is set when the recorder leaves id 0 in the layers that it never wrote.
 	zeroFilled bool
 	// ranks counts the ranks that sent tokens. It is 0 for counts.
@@ -139,17 +141,21 @@ func (c *collector) finish() ([]eplb.LayerLoad, error) {
 		return nil, err
 	}
 	model := c.want.MoELayerIDs
-	// A row for each MoE layer, and none for the dense ones.
-	if c.positional && len(c.loads) == len(model) && !slices.Equal(model, firstNumbers(len(model))) {
-		c.renumbered = true
+	switch {
+	case !c.positional:
+		c.rowLayers = nil
+	case c.rowLayers != nil && len(c.rowLayers) != len(c.loads):
+		return nil, fmt.Errorf("lists %d layers, and has counts for %d", len(c.rowLayers), len(c.loads))
+	case c.rowLayers == nil && len(c.loads) == len(model) && !slices.Equal(model, firstNumbers(len(model))):
+		c.rowLayers = model // a row for each MoE layer, and none for the dense ones
 		c.note("the %d rows are taken as the model's MoE layers, %s", len(model), ranges(model))
 	}
 	experts := cmp.Or(c.experts, c.want.Experts, c.highestID+1)
 	var layers []eplb.LayerLoad
 	var foreign []int
 	for layer, load := range c.loads {
-		if c.renumbered {
-			layer = model[layer]
+		if c.rowLayers != nil {
+			layer = c.rowLayers[layer]
 		}
 		if c.isDense(layer, load) {
 			continue
@@ -194,8 +200,8 @@ func (c *collector) isDense(layer int, load []float64) bool {
 
 // fileLayer is the number that the file gives to one of the model's layers.
 func (c *collector) fileLayer(layer int) int {
-	if c.renumbered {
-		return slices.Index(c.want.MoELayerIDs, layer)
+	if c.rowLayers != nil {
+		return slices.Index(c.rowLayers, layer)
 	}
 	return layer
 }

@@ -81,10 +81,22 @@ func scanRecord(data []byte, atEOF bool) (int, []byte, error) {
 	return 0, nil, nil
 }
 
+var (
+	spreadsheetError = regexp.MustCompile(`^#([A-Z/0]+[!?]|N/A|#+[,;|\t])`)
+	jsonStart        = regexp.MustCompile(`^(\{\s*("|$)|\[\s*([\[{]|$))`)
+)
+
 func (f *csvFile) readLine(line string) error {
-	line, comment := strings.CutPrefix(strings.TrimLeft(line, " \ufeff"), "#")
-	if strings.Trim(line, ",;|\t \"\x1a") == "" || comment && f.rows > 0 {
+	line = strings.TrimLeft(line, " \ufeff")
+	comment := strings.HasPrefix(line, "#") && !spreadsheetError.MatchString(line)
+	if comment {
+		line = line[1:] // NumPy writes its header as a comment
+	}
+	if strings.Trim(line, ",;|\t \"`\x1a") == "" || comment && f.rows > 0 {
 		return nil
+	}
+	if f.rows == 0 && !comment && jsonStart.MatchString(line) {
+		return errors.New("JSON starts here, after other text; remove the lines above it")
 	}
 	if f.rows == 0 {
 		// Until the counts start, each line may be a title with other punctuation.
@@ -116,7 +128,7 @@ func (f *csvFile) readLine(line string) error {
 // start is called at the first row of counts.
 func (f *csvFile) start() error {
 	if f.titles > 0 {
-		f.note("%d lines of text above the counts are left out", f.titles)
+		f.note("text above the counts is taken as a title (lines: %d)", f.titles)
 	}
 	if ignored := f.columns.ignored; ignored != nil {
 		f.note("the columns %.80q are not read", strings.Join(ignored, ", "))
@@ -135,7 +147,7 @@ func (f *csvFile) readRow(cells []string) error {
 		return nil
 	}
 	if len(cells) < cols.needed || len(cells) > cols.width {
-		return fmt.Errorf("has %d cells, and the table has %d columns", len(cells), cols.width)
+		return fmt.Errorf("has %d cells, and the table has %d columns; fill every cell, with 0 for no load", len(cells), cols.width)
 	}
 	layer := 0
 	if cols.layer >= 0 {

@@ -51,7 +51,8 @@ func parseHeader(cells []string, separator byte) *columns {
 		return nil
 	case len(ids) > 1 && (cols.layer >= 0 || len(ids) > len(others)):
 		slices.Sort(ids)
-		if ids[0] > 1 || !countsUp(ids) {
+		// Experts may be numbered from 1, unless another column could be a damaged expert 0.
+		if ids[0] > 1 || ids[0] == 1 && slices.ContainsFunc(others, func(column int) bool { return column > 0 || cols.layer >= 0 }) || !countsUp(ids) {
 			cols.err = fmt.Errorf("the header must name each expert once, from 0 up; it has %d columns for experts %.80s", len(ids), ranges(slices.Compact(slices.Clone(ids))))
 		}
 		for _, id := range ids {

@@ -109,9 +109,10 @@ func (f *jsonFile) foundCounts() error {
 
 // entry is an object that names its layer, with a list of counts or one expert's count.
 type entry struct {
-	layer, expert       int
-	hasLayer, hasExpert bool
-	counts              []float64
+	layer, expert                 int
+	count                         float64
+	hasLayer, hasExpert, hasCount bool
+	counts                        []float64
 }
 
 // record reads an object: the whole file, an entry, or a map from layers to counts.
@@ -132,8 +133,10 @@ func (f *jsonFile) record() error {
 			e.hasExpert = true
 		case key == "tokens" && nested: // in a response, these are the text's tokens
 			return s.skip()
-		case slices.Contains(countNames, key) && s.peek() != 'n', key == "layers" && nested:
+		case slices.Contains(countNames, key) && s.peek() != 'n':
 			return f.countsOf(&e)
+		case nested && (key == "layers" || key == "layer_ids" || key == "moe_layers"):
+			return f.layers()
 		case key == "num_experts" && !nested:
 			return s.wholeInto(f.setExperts)
 		case key == "num_experts_per_token" || key == "num_experts_per_tok":
@@ -149,14 +152,17 @@ func (f *jsonFile) record() error {
 		}
 		return err
 	})
-	if err != nil || e.counts == nil || len(e.counts) == 1 && !e.hasExpert {
+	if err == nil && e.hasExpert && !e.hasCount {
+		return fmt.Errorf(`the entry of expert %d needs a number as its "count"`, e.expert)
+	}
+	if err != nil || e.counts == nil && !e.hasExpert {
 		return err
 	}
 	if err := f.foundCounts(); err != nil {
 		return err
 	}
-	if e.hasExpert && len(e.counts) == 1 {
-		return f.addCount(e.layer, e.expert, e.counts[0])
+	if e.hasExpert {
+		return f.addCount(e.layer, e.expert, e.count)
 	}
 	if !e.hasLayer && s.depth > 0 {
 		return errors.New(`an entry with counts needs a "layer"`)
@@ -177,14 +183,40 @@ func (f *jsonFile) countsOf(e *entry) error {
 	case '[':
 		counts, err := f.list()
 		if len(counts) > 0 {
+			if e.counts != nil {
+				return errors.New("an entry has two lists of counts; keep one")
+			}
 			e.counts = slices.Clone(counts)
 		}
 		return err
 	default:
-		count, err := s.number()
-		e.counts = []float64{count}
+		if e.hasCount && e.hasExpert {
+			return errors.New("an entry has two counts; keep one")
+		}
+		var err error
+		e.count, err = s.number()
+		e.hasCount = true
 		return err
 	}
+}
+
+// layers reads either the counts themselves, or the layer of each row of counts.
+func (f *jsonFile) layers() error {
+	if f.s.peek() == '{' {
+		return f.record()
+	}
+	numbers, err := f.list()
+	if err != nil || len(numbers) == 0 {
+		return err
+	}
+	f.rowLayers = nil
+	for i, n := range numbers {
+		if !(n >= 0 && n < maxLayers) || n != float64(int(n)) || i > 0 && n <= numbers[i-1] {
+			return fmt.Errorf("the list of layers must rise, from 0 to at most %d; it has %g", maxLayers-1, n)
+		}
+		f.rowLayers = append(f.rowLayers, int(n))
+	}
+	return nil
 }
 
 // layerCounts reads a list of counts, or a map from experts to counts.

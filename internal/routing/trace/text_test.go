@@ -1,0 +1,100 @@
+package trace
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+)
+
+func TestTablesAndJSONThatNameTheirLayers(t *testing.T) {
+	const clean = "layer,e0,e1,e2\n3,1200,0,7\n10,4,5.5,6\n"
+	utf16, err := unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(clean)
+	require.NoError(t, err)
+	for _, text := range []string{
+		clean, utf16, "\ufeff" + clean, strings.ToUpper(clean),
+		strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"), strings.ReplaceAll(clean, "\n", ",,\n\n,,,\n"),
+		strings.ReplaceAll(clean, ",", "\t"), strings.ReplaceAll(clean, ",", "  "), strings.ReplaceAll(clean, ",", " , "),
+		"Expert counts\nExported 2025-01-02, by hand\n" + clean + "Total,1204,5.5,13\n",
+		"# " + clean + "# end\n",
+		"sep=;\nLayer;Expert 0;Expert 1;Expert 2\n3;1 200;0;7\n10;4;5,5;6\n",
+		"\"layer\",\"0\",\"1\",\"2\"\n\"3\",\"1,200\",\"0\",\"7\"\n10,4,5.5,6",
+		",0,1,2\n3,1.2e3,0,7\n10,4,5.5,6\n",
+		"e2,layer,e0,e1,total\n7,3,1200,0,1207\n6,10,4,5.5,15.5\n",
+		"layer,expert_1,expert_2,expert_3\n3,1200,0,7\n10,4,5.5,6\n",
+		"layer_3,1200,0,7\nlayer_10,4,5.5,6\n",
+		"step,Count,Expert ID,layer\n0,1000,0,3\n1,200,0,3\n0,7,2,3\nstep,Count,Expert ID,layer\n0,4,0,10\n0,5.5,1,10\n0,6,2,10\n",
+		`{"3": [1200, 0, 7], "layer_10": [4, 5.5, "6"], "note": "a \"quoted\" \u00e9", "rate": NaN}`,
+		`{"counts": {"3": {"0": 1200, "2": 7}, "10": {"0": 4, "1": 5.5, "2": 6}}}`,
+		`{"counts": [[1200, 0, 7], [4, 5.5, 6]], "layers": [3, 10]}`,
+		`{"layers": [{"counts": [1200, 0, 7], "layer": 3, "num_tokens": 9}, {"layer": 10, "counts": [4, 5.5, 6]}]}`,
+		`{"layer": 3, "counts": [1200, 0, 7]}` + "\n" + `{"layer": 10, "counts": [4, 5.5, 6]}`,
+		`[{"layer": 3, "expert": 0, "count": 1200}, {"layer": 3, "expert": 2, "count": 7}, {"layer": 10, "counts": [4, 5.5, 6]}]`,
+	} {
+		trace, err := Load(t.Context(), save(t, text), Request{})
+		if assert.NoError(t, err, text) {
+			assert.Equal(t, loads{3: {1200, 0, 7}, 10: {4, 5.5, 6}}, loadsOf(trace), text)
+		}
+	}
+}
+
+func TestRowsAreLayers(t *testing.T) {
+	for _, text := range []string{
+		"0,0,0\n9,8,7\n1,2,3\n", "0,1,2\n0,0,0\n9,8,7\n1,2,3\n", "e0;e1;e2\n0;0;0\n9;8;7\n1;2;3\n", "a b c\n0 0 0\n9.0e+00 8 7\n1 2 3\n",
+		`[[0, 0, 0], [9, 8, 7], [1, 2, 3]]`, `[[], [9, 8, 7], [1, 2, 3]]`, "[0, 0, 0]\n[9, 8, 7]\n[1, 2, 3]\n",
+		`{"physical_to_logical_map": [[0]], "Logical_Count": [[[0, 0, 0], [4, 4, 4], [1, 2, 3]], [[0, 0, 0], [5, 4, 3], [0, 0, 0]]]}`,
+		npy("<f4", "3, 3", le[float32](0, 0, 0, 9, 8, 7, 1, 2, 3)),
+	} {
+		trace, err := Load(t.Context(), save(t, text), Request{})
+		if assert.NoError(t, err, text) {
+			assert.Equal(t, loads{1: {9, 8, 7}, 2: {1, 2, 3}}, loadsOf(trace), text)
+			assert.Equal(t, []int{3, 0}, []int{trace.Experts(), trace.TopK()})
+			assert.Nil(t, trace.Tokens())
+		}
+	}
+}
+
+func TestRowsOfMoELayersAloneTakeTheModelsNumbers(t *testing.T) {
+	trace := mustLoad(t, save(t, "9,8,7\n1,2,3\n"), Request{MoELayerIDs: []int{3, 4}})
+	assert.Equal(t, loads{3: {9, 8, 7}, 4: {1, 2, 3}}, loadsOf(trace))
+	assert.Contains(t, notesOf(trace), "taken as the model's MoE layers, 3-4")
+}
+
+func TestBadText(t *testing.T) {
+	for text, cause := range map[string]string{
+		"":                                      "holds no counts",
+		"0,0\n0,0\n":                            "no layer has any load",
+		"5,6,7\n5,6\n":                          "line 2: has 2 cells, and the table has 3 columns",
+		"5,x,7\n":                               `line 1: column 2: "x" is not a number`,
+		"5,6,7\n#REF!,6,7\n":                    `line 2: column 1: "#REF!" is not a number`,
+		"5,,7\n":                                "the cell is empty",
+		"5,-6,7\n":                              "layer 0, expert 1 has the count -6",
+		"5,NaN,7\n":                             "has the count NaN",
+		"5;1.234;7\n":                           "decimal mark or a thousands separator",
+		"5\t1,234\t7\n":                         "decimal mark or a thousands separator",
+		"3,50,60\n4,50,60\n5,50,60\n":           "first column looks like layer numbers",
+		"layer,e0,e2\n3,1,2\n":                  "must name each expert once",
+		"layer,n/a,1,2\n3,1,2,3\n":              "must name each expert once",
+		"layer,expert,share\n3,1,2\n":           "no column of counts",
+		"layer,expert,count\n3,-1,2\n":          "line 2: layer 3 names expert -1",
+		"layer,expert,count\n99999,1,2\n":       "layer 99999 is outside 0 to 4095",
+		"layer,expert,count\n4000,60000,2\n":    "above the limit",
+		"5,\"6" + strings.Repeat(",7\n", 2<<20): "a quote that never closes",
+		"// counts\n[[1, 2]]":                   "line 2: JSON starts here",
+		"[[1, 2],\n[1, 2, 3]]":                  "line 2: layer 1 has 3 experts here and 2 before",
+		"[[1, 2], [1":                           "cut short",
+		"[[1 2]]":                               "expected a comma",
+		`{"hidden_size": 7168}`:                 "neither counts nor routed experts",
+		`{"layers": [3], "counts": [[1], [2]]}`: "lists 1 layers, and has counts for 2",
+		`[{"layer": 3, "expert": 1}]`:           `needs a number as its "count"`,
+		`{"physical_to_logical_map": [[0]]}`:    "placement of experts, not their load",
+		"initial_global_assignments:\n":         "placement of experts, not their load",
+		strings.Repeat("[", 1000):               "nested deeper than the limit of 64",
+		"\x1f\x8b\x08":                          "compressed",
+		"version https://git-lfs.github.com":    "git lfs pull",
+	} {
+		assertRefused(t, save(t, text), Request{}, cause)
+	}
+}
