@@ -17,8 +17,10 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newEPLBCommand(),
 		newIterlogCommand(),
+		newSubmitCommand(),
 		newReportCommand(),
 		newCompareCommand(),
+		newSweepCommand(),
 		newVersionCommand(),
 	)
 	return root

@@ -2,9 +2,7 @@ package wideep
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -147,29 +145,4 @@ func (c *Config) BalancerWith(role Role, placement string) ([]byte, error) {
 		}
 	}
 	return Encode(doc)
-}
-
-// Digest is equal for configs that describe the same serving run, wherever it is submitted and
-// however the file is laid out.
-func (c *Config) Digest() string {
-	root := clone(c.root())
-	for _, key := range []string{"slurm", "environment.container_image", "environment.container_mount", "environment.work_dir", "environment.log_dir"} {
-		remove(root, key)
-	}
-	hash := sha256.New()
-	writeValues(hash, root)
-	return fmt.Sprintf("%x", hash.Sum(nil))
-}
-
-func writeValues(w io.Writer, node *yaml.Node) {
-	fmt.Fprintf(w, "%q(", node.Value)
-	children := node.Content
-	if node.Kind == yaml.MappingNode {
-		byKey := func(a, b []*yaml.Node) int { return cmp.Compare(a[0].Value, b[0].Value) }
-		children = slices.Concat(slices.SortedFunc(slices.Chunk(children, 2), byKey)...)
-	}
-	for _, child := range children {
-		writeValues(w, child)
-	}
-	fmt.Fprint(w, ")")
 }

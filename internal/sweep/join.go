@@ -1,0 +1,211 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+
+	"epbench/internal/ep"
+	"epbench/internal/wideep"
+	"epbench/internal/wideep/iterlog"
+	"epbench/internal/wideep/serving"
+)
+
+// Serving is what TensorRT-LLM did at a point. A figure that its files do not give is absent.
+type Serving struct {
+	Dir string `json:"dir"`
+	// StepMs and Tokens, the busiest rank's, come from the iteration log.
+	StepMs float64 `json:"step_ms,omitempty"`
+	Tokens int     `json:"tokens_per_rank,omitempty"`
+	// The latencies are means.
+	TTFTMs float64 `json:"ttft_ms,omitempty"`
+	TPOTMs float64 `json:"tpot_ms,omitempty"`
+	ITLMs  float64 `json:"itl_ms,omitempty"`
+	E2ELMs float64 `json:"e2el_ms,omitempty"`
+	// Acceptance is the measured number of tokens that a step decodes for a request.
+	Acceptance float64 `json:"acceptance,omitempty"`
+	// Throughputs are in output tokens a second, and PerGPU counts generation GPUs only.
+	// ThroughputSource is "client" or, without a result of the client, "iteration log".
+	Output           float64 `json:"output_throughput,omitempty"`
+	PerGPU           float64 `json:"throughput_per_gpu,omitempty"`
+	PerUser          float64 `json:"throughput_per_user,omitempty"`
+	ThroughputSource string  `json:"throughput_source,omitempty"`
+	// Share is the measured round trips' part of the step. Only GPU timings give one.
+	Share float64 `json:"communication_share,omitempty"`
+	// NominalShare is their part at the links' nominal rates: a prediction.
+	NominalShare float64 `json:"predicted_communication_share,omitempty"`
+}
+
+func (r *Report) joinServing(ctx context.Context, root string) error {
+	runs, err := serving.Find(ctx, root)
+	if err != nil {
+		return err
+	}
+	chosen := map[*Row]iterlog.Row{}
+	for _, run := range runs {
+		for _, problem := range run.Problems {
+			r.warnf("%v", problem)
+		}
+		summaries, err := iterlog.Summarize(ctx, run)
+		if err != nil {
+			return err
+		}
+		for _, summary := range summaries {
+			for _, row := range r.rowsFor(run, summary) {
+				// Runs come in the order of their dates. One in the point's own folder is surely its.
+				if earlier, ok := chosen[row]; !ok || row.point.owns(run.Dir) || !row.point.owns(earlier.Dir) {
+					chosen[row] = summary
+				}
+			}
+		}
+	}
+	for row, summary := range chosen {
+		row.join(summary)
+	}
+	return nil
+}
+
+func (p *foundPoint) owns(dir string) bool { return slices.Contains(p.dirs, dir) }
+
+// rowsFor finds the point that a serving result belongs to. Names leave out the model and much
+// else, so it never guesses between different configs.
+func (r *Report) rowsFor(run serving.Run, summary iterlog.Row) []*Row {
+	if summary.Steps == nil && summary.Serving == nil {
+		r.warnf("%s, concurrency %d, has no serving result: %s", run.Dir, summary.Concurrency, summary.Why)
+		return nil
+	}
+	var rows []*Row
+	for _, row := range r.Gen {
+		if row.Concurrency*row.point.Point.Gen.Servers == summary.Concurrency && row.point.fits(run) {
+			rows = append(rows, row)
+		}
+	}
+	narrow := func(keep func(*foundPoint) bool) {
+		if kept := slices.DeleteFunc(slices.Clone(rows), func(row *Row) bool { return !keep(row.point) }); len(kept) > 0 {
+			rows = kept
+		}
+	}
+	narrow(func(p *foundPoint) bool { return p.owns(run.Dir) })
+	if len(rows) > 1 {
+		digest := wideep.WorkerFileDigest(filepath.Join(run.Dir, serving.GenConfigFile))
+		narrow(func(p *foundPoint) bool { return p.GenDigest == digest })
+	}
+	if len(rows) == 0 {
+		r.warnf("%s, concurrency %d, matches no point of the sweep", run.Dir, summary.Concurrency)
+		return nil
+	}
+	for _, other := range rows[1:] {
+		if other.point.Digest != rows[0].point.Digest || other.Model.Name != rows[0].Model.Name {
+			r.warnf("%s, concurrency %d, could belong to %s or to %s; move its %s into the right point's folder",
+				run.Dir, summary.Concurrency, rows[0].Dir, other.Dir, serving.PointDir(summary.Concurrency))
+			return nil
+		}
+	}
+	return rows
+}
+
+func (p *foundPoint) fits(run serving.Run) bool {
+	point, gen := p.Point, p.Point.Gen
+	sameDepth := run.MTP == serving.UnknownMTP || point.MTP == nil || *point.MTP == run.MTP
+	// A name without _ep does not say what the EP size was.
+	sameEP := run.EP == gen.EP || run.EP == run.TP
+	sameCtx := run.CtxServers == point.Ctx.Servers || point.Mode == wideep.GenOnlyNoContext
+	return p.owns(run.Dir) || sameDepth && sameEP && sameCtx &&
+		(run.ISL == 0 || run.ISL == point.ISL && run.OSL == point.OSL) && run.GenServers == gen.Servers &&
+		run.AttentionDP == gen.AttentionDP && run.TP == gen.TP && run.Batch == gen.MaxBatchSize && run.Slots == point.Slots
+}
+
+func mean(latency *serving.Latency) float64 {
+	if latency == nil {
+		return 0
+	}
+	return latency.MeanMS
+}
+
+func (r *Row) join(summary iterlog.Row) {
+	s := &Serving{Dir: summary.Dir}
+	r.Serving, r.Notes = s, append(r.Notes, summary.Notes...)
+	if steps := summary.Steps; steps != nil {
+		s.StepMs, s.Tokens = steps.StepMS, steps.TokensPerRank
+		s.Output, s.PerGPU, s.PerUser, s.ThroughputSource = steps.Output, steps.PerGPU, steps.PerUser, "iteration log"
+	} else {
+		r.notef("no step time: %s", summary.Why)
+	}
+	client := summary.Serving
+	if client == nil {
+		return
+	}
+	gen := r.point.Point.Gen
+	s.TTFTMs, s.TPOTMs, s.ITLMs, s.E2ELMs = mean(client.TTFT), mean(client.TPOT), mean(client.ITL), mean(client.E2EL)
+	s.Acceptance, s.ThroughputSource = client.Acceptance, "client"
+	s.Output, s.PerGPU, s.PerUser = client.OutputThroughput, client.OutputThroughput/float64(gen.Servers*gen.Ranks), client.UserThroughput
+	if s.PerUser == 0 && s.TPOTMs > 0 {
+		s.PerUser = 1e3 / s.TPOTMs
+	}
+}
+
+func (r *Row) addShares() {
+	s := r.Serving
+	if s == nil || s.StepMs == 0 || r.Predicted == nil {
+		return
+	}
+	s.NominalShare = r.Predicted.Step.RoundTripUs / 1e3 / s.StepMs
+	switch {
+	case r.Measured == nil:
+	case r.Measured.Backend != ep.CUDA:
+		r.notef("CPU timings are not comparable with serving on GPUs, so they give no share of the step")
+	default:
+		if s.Share = r.Measured.Step.RoundTripUs / 1e3 / s.StepMs; s.Share > 1 {
+			r.notef("epbench's kernels take longer than TensorRT-LLM's whole step, so the share overstates its kernels")
+		}
+	}
+}
+
+// Verdict says how a point stands against --tpot-budget.
+type Verdict string
+
+// The verdicts.
+const (
+	// RuledOut would miss the budget at the links' nominal rates, with every draft token accepted.
+	RuledOut Verdict = "ruled out"
+	// Flagged could meet the budget, but a measurement misses it.
+	Flagged Verdict = "flagged"
+	Kept    Verdict = "kept"
+)
+
+// Budget is communication's part of the time per output token.
+type Budget struct {
+	Verdict Verdict `json:"verdict"`
+	// FloorMs is at the nominal rates. MeasuredMs is from the measured round trip.
+	FloorMs    float64 `json:"floor_ms_per_token"`
+	MeasuredMs float64 `json:"measured_ms_per_token,omitempty"`
+	Why        string  `json:"why,omitempty"`
+}
+
+func (r *Row) judge(budgetMs float64) error {
+	if r.Dispatches && r.Model.MoELayers == 0 {
+		return ep.Inputf("--tpot-budget: the config of %s does not give its number of layers, so %s has no time per step", r.Model.Name, r.Label)
+	}
+	b, served := &Budget{Verdict: Kept}, r.servingOrZero()
+	r.Budget = b
+	mostTokens := 2.0 // a step's, for one request; the plan counts one draft token where the depth is unknown
+	if depth := r.point.Point.MTP; depth != nil {
+		mostTokens = float64(1 + *depth)
+	}
+	if r.Predicted != nil {
+		b.FloorMs = r.Predicted.Step.RoundTripUs / 1e3 / mostTokens
+	}
+	if r.Measured != nil {
+		b.MeasuredMs = r.Measured.Step.RoundTripUs / 1e3 / cmp.Or(served.Acceptance, mostTokens)
+	}
+	switch {
+	case b.FloorMs > budgetMs:
+		b.Verdict, b.Why = RuledOut, "over even at the nominal rate"
+	case served.TPOTMs > budgetMs:
+		b.Verdict, b.Why = Flagged, "the served TPOT is over"
+	case b.MeasuredMs > budgetMs:
+		b.Verdict, b.Why = Flagged, "the measured "+string(r.Measured.Backend)+" time is over"
+	}
+	return nil
+}

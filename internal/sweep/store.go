@@ -1,0 +1,230 @@
+package sweep
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"epbench/internal/atomicfile"
+	"epbench/internal/ep"
+	"epbench/internal/eplb"
+	"epbench/internal/result"
+	"epbench/internal/userfile"
+	"epbench/internal/wideep"
+	"epbench/internal/wideep/serving"
+)
+
+// The files that describe a point in its folder. They are rewritten by each run; results never are.
+const (
+	pointFile  = "epbench_point.json"
+	configFile = "epbench_config.yaml"
+
+	maxRecordBytes = 16 << 20
+)
+
+func placementFile(role wideep.Role) string { return "epbench_placement_" + string(role) + ".yaml" }
+
+// resultName matches epbench_ep16_tokens64_<case id>_<backend>_<attempt>.json.
+var resultName = regexp.MustCompile(`^epbench_ep\d+_tokens\d+_([0-9a-f]{12})_\w+\.json$`)
+
+// IsResult reports whether a file has the name of something that a sweep or a serving job saves.
+func IsResult(path string) bool {
+	name := filepath.Base(path)
+	return resultName.MatchString(name) || name == pointFile || name == jobFile || name == serving.ResultFile
+}
+
+// stem is the path of a case's result, up to the number of the attempt.
+func (e *Exchange) stem(dir string, backend ep.BackendName) string {
+	return filepath.Join(dir, fmt.Sprintf("epbench_ep%d_tokens%d_%s_%s", e.EP, e.Tokens, e.ID, backend))
+}
+
+// storedPoint is the content of pointFile.
+type storedPoint struct {
+	Schema int `json:"schema"`
+	// ID is equal for points with the same serving run and the same cases.
+	ID string `json:"id"`
+	// Digest is of the config, and GenDigest of its generation worker.
+	Digest    string `json:"config_digest"`
+	GenDigest string `json:"gen_digest"`
+	Point     *Point `json:"point"`
+}
+
+// id tells points apart. twin counts the earlier points of a plan that are alike in all else.
+func (p *Point) id(twin int) string {
+	hash := sha256.New()
+	fmt.Fprint(hash, p.config.Digest(), twin)
+	for _, exchange := range p.exchanges() {
+		fmt.Fprint(hash, exchange.ID)
+	}
+	return fmt.Sprintf("%.6x", hash.Sum(nil))
+}
+
+// Save writes what sweep report needs to know of the point into dir, which must exist. With the
+// results of GenMeasurements beside them, a serving job's folder becomes a point of a sweep.
+func (p *Point) Save(dir string) error { return p.save(dir, p.id(0)) }
+
+func (p *Point) save(dir, id string) error {
+	config, err := p.config.Export(wideep.Changes{})
+	if err == nil {
+		err = atomicfile.Write(filepath.Join(dir, configFile), config)
+	}
+	for _, role := range roles {
+		if err == nil {
+			err = p.savePlacement(dir, role)
+		}
+	}
+	if err == nil {
+		err = writeJSON(filepath.Join(dir, pointFile), storedPoint{Schema, id, p.config.Digest(), p.config.Gen.Digest(), p})
+	}
+	if err != nil {
+		return ep.Machinef("cannot save the point in %s: %w", dir, err)
+	}
+	return nil
+}
+
+// savePlacement places the trace's experts in a role's slots, unless the config has done so.
+func (p *Point) savePlacement(dir string, role wideep.Role) error {
+	w := p.config.Worker(role)
+	if p.trace == nil || w.Balancer.Slots < p.Model.Experts || w.Balancer.HasAssignments {
+		return nil
+	}
+	plan, err := eplb.PlaceAll(p.layerLoads(w.Drafts()), eplb.Spec{Ranks: w.EP, Slots: w.Balancer.Slots})
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(filepath.Join(dir, placementFile(role)), plan.YAML())
+}
+
+// layerLoads gives an even load to each layer that the trace lacks, draft layers included, since
+// TensorRT-LLM wants assignments for every layer or for none.
+func (p *Point) layerLoads(drafts int) []eplb.LayerLoad {
+	layers, wanted := slices.Clone(p.trace.Layers()), slices.Clone(p.Model.layerIDs)
+	for i := 0; i < drafts && len(wanted) > 0; i++ {
+		wanted = append(wanted, wanted[len(wanted)-1]+1)
+	}
+	for _, id := range wanted {
+		if !slices.ContainsFunc(layers, func(l eplb.LayerLoad) bool { return l.Layer == id }) {
+			layers = append(layers, eplb.LayerLoad{Layer: id, Load: slices.Repeat([]float64{1}, p.Model.Experts)})
+		}
+	}
+	slices.SortFunc(layers, func(a, b eplb.LayerLoad) int { return a.Layer - b.Layer })
+	return layers
+}
+
+func writeJSON[T any](path string, value T) error {
+	text, err := result.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, text)
+}
+
+func readJSON[T any](path string) (value T, err error) {
+	text, err := userfile.Read(path, maxRecordBytes)
+	if err != nil {
+		return value, err
+	}
+	if err := json.Unmarshal(text, &value); err != nil {
+		return value, ep.Inputf("%s: damaged: %w", path, err)
+	}
+	return value, nil
+}
+
+func readPoint(dir string) (storedPoint, error) {
+	path := filepath.Join(dir, pointFile)
+	stored, err := readJSON[storedPoint](path)
+	if err == nil && stored.Schema > Schema {
+		err = ep.Inputf("%s: schema %d is newer than this epbench reads; upgrade epbench", path, stored.Schema)
+	} else if err == nil && !stored.whole() {
+		err = ep.Inputf("%s: damaged, or not written by 'epbench sweep run'", path)
+	}
+	return stored, err
+}
+
+func (s storedPoint) whole() bool {
+	p := s.Point
+	if s.ID == "" || p == nil || len(p.Gen.TokensPerRank) != len(p.Concurrency) || slices.Contains(p.exchanges(), nil) {
+		return false
+	}
+	if slices.ContainsFunc(p.exchanges(), func(e *Exchange) bool { return e.GPUsPerNode < 1 || e.EP < 1 || e.EP > ep.MaxRanks }) {
+		return false
+	}
+	for _, role := range []Role{p.Gen, p.Ctx} {
+		if role.Dispatches && len(role.Exchanges) != len(role.TokensPerRank) {
+			return false
+		}
+	}
+	return true
+}
+
+// store is what earlier runs left in some folders.
+type store struct {
+	pointDirs, jobDirs []string
+	// results holds the paths of each case's results, by its id.
+	results map[string][]string
+	scanned map[string]bool
+}
+
+func newStore() *store { return &store{results: map[string][]string{}, scanned: map[string]bool{}} }
+
+// scan notes the files of one folder, and returns its subfolders.
+func (s *store) scan(dir string) (subdirs []string, err error) {
+	entries, err := os.ReadDir(dir)
+	again := s.scanned[dir]
+	s.scanned[dir] = true
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		switch match := resultName.FindStringSubmatch(entry.Name()); {
+		case entry.IsDir():
+			subdirs = append(subdirs, path)
+		case again:
+		case match != nil:
+			s.results[match[1]] = append(s.results[match[1]], path)
+		case entry.Name() == pointFile:
+			s.pointDirs = append(s.pointDirs, dir)
+		case entry.Name() == jobFile:
+			s.jobDirs = append(s.jobDirs, dir)
+		}
+	}
+	return subdirs, err
+}
+
+var dayName = regexp.MustCompile(`^\d{8}$`)
+
+// scanWorkDir looks in <date>/<isl>-<osl>/<name> alone, as a work folder may hold a whole checkout.
+func (s *store) scanWorkDir(workDir string) error {
+	entries, err := os.ReadDir(workDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return userfile.Describe(workDir, err)
+	}
+	for _, entry := range entries {
+		if dayName.MatchString(entry.Name()) {
+			s.scanTree(filepath.Join(workDir, entry.Name()), 2)
+		}
+	}
+	return nil
+}
+
+// scanTree passes over folders that it cannot read, such as another user's.
+func (s *store) scanTree(dir string, depth int) {
+	subdirs, _ := s.scan(dir)
+	for _, subdir := range subdirs {
+		if depth > 0 {
+			s.scanTree(subdir, depth-1)
+		}
+	}
+}
+
+// finished reports whether a run got to its end with a time for some kernel type and no wrong data.
+func finished(run result.Run) bool {
+	return run.Error == "" && !run.DryRun && len(run.Results) > 0 &&
+		!slices.ContainsFunc(run.Results, func(r result.Result) bool { return !timed(r) })
+}
+
+func timed(r result.Result) bool { return r.Error == "" && r.RoundTrip.MedianUs > 0 }
