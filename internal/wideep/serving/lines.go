@@ -14,6 +14,9 @@ import (
 // maxLineBytes is far above any line that carries a figure. Longer ones arrive in pieces.
 const maxLineBytes = 1 << 20
 
+// A log copied from a web page has these for some of its spaces.
+var noBreakSpace = []byte("\u00a0")
+
 // EachLine streams the lines of a log, which may be gzipped, in constant memory. A carriage
 // return ends a line too, as after a progress bar. The slice is valid only during the call.
 func EachLine(ctx context.Context, path string, visit func(line []byte) error) error {
@@ -32,6 +35,9 @@ func EachLine(ctx context.Context, path string, visit func(line []byte) error) e
 	lines := bufio.NewReaderSize(returnsAsNewlines{ctx, userfile.Decode(stream)}, maxLineBytes)
 	for {
 		line, err := lines.ReadSlice('\n')
+		if bytes.Contains(line, noBreakSpace) {
+			line = bytes.ReplaceAll(line, noBreakSpace, []byte(" "))
+		}
 		if line = bytes.TrimSuffix(line, []byte("\n")); len(line) > 0 {
 			if err := visit(line); err != nil {
 				return err

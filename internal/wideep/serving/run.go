@@ -26,7 +26,8 @@ const (
 	ResultFile       = "result.json" // in PointDir
 )
 
-// PointDir names the folder of a run that holds one concurrency.
+// PointDir names the folder of a run that holds one concurrency. epbench submit adds ".failed" to
+// the name of one that did not finish.
 func PointDir(concurrency int) string { return fmt.Sprintf("concurrency_%d", concurrency) }
 
 // IterLogFile names the file in PointDir with one generation server's iterations.
@@ -147,7 +148,8 @@ func Read(ctx context.Context, dir string) Run {
 		results, err := ReadBenchLog(ctx, log)
 		run.note(err)
 		for concurrency, result := range results {
-			if point := points[concurrency]; point.Result == nil {
+			failed := isDir(filepath.Join(dir, PointDir(concurrency)+".failed"))
+			if point := points[concurrency]; point.Result == nil && !failed {
 				points[concurrency] = Point{concurrency, result, point.IterLogs}
 			}
 		}

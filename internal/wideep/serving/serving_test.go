@@ -84,9 +84,11 @@ func TestConfigsSayWhatTheNameDoesNot(t *testing.T) {
 func TestBenchLogStandsInForAMissingOrDamagedResult(t *testing.T) {
 	log := strings.Replace(block, "424.40", "1", 1) + blockEnd + // the warm-up
 		"0: Benchmarking with concurrency 4 ... 8 prompts\n0: 0%\r100%\n" + block + blockEnd +
+		"Benchmarking with concurrency 6 ... 12 prompts\n" + block + blockEnd +
 		"Benchmarking with concurrency 8 ... 16 prompts\n" + block
-	run := find(t, map[string]string{name + "/6_bench.log": log, name + "/concurrency_4/result.json": `{"completed": 2`})[0]
-	require.Len(t, run.Points, 1, "a block that does not end is no result")
+	run := find(t, map[string]string{name + "/6_bench.log": log, name + "/concurrency_4/result.json": `{"completed": 2`,
+		name + "/concurrency_6.failed/result.json": resultJSON})[0]
+	require.Len(t, run.Points, 1, "neither a failed concurrency nor a block that does not end is a result")
 	assert.Equal(t, &Result{
 		Source: filepath.Join(run.Dir, "6_bench.log"), Requests: 256, Completed: 256, OutputThroughput: 424.4, E2EL: &Latency{MeanMS: 12.5},
 	}, run.Points[0].Result, "without streaming there is no TTFT or TPOT")
@@ -139,6 +141,11 @@ func TestEachLineReadsLogsAsTheyAreSaved(t *testing.T) {
 		}))
 		assert.Equal(t, []string{"a", "b"}, short)
 	}
+
+	require.NoError(t, EachLine(t.Context(), tree(t, map[string]string{"log": "a\u00a0b"})+"/log", func(line []byte) error {
+		assert.Equal(t, "a b", string(line))
+		return nil
+	}))
 
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
