@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"epbench/internal/bench"
 	"epbench/internal/ep"
 )
 
@@ -42,6 +43,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return ep.ExitOK
 	case !parsed:
 		fmt.Fprintf(stderr, "epbench: %v\nSee '%s --help'.\n", err, cmd.CommandPath())
+		if cmd.Annotations[startsRanks] != "" {
+			bench.Refuse(ctx, ep.Inputf("%w", err))
+		}
 		return ep.ExitInput
 	case ctx.Err() != nil:
 		fmt.Fprintln(stderr, "epbench: interrupted")

@@ -15,6 +15,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		newBenchCommand(),
 		newEPLBCommand(),
 		newIterlogCommand(),
 		newSubmitCommand(),

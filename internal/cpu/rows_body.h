@@ -5,6 +5,8 @@ typedef float Floats __attribute__((vector_size(sizeof(Words))));
 // Rows are multiples of this, and each loop takes one at a time.
 constexpr uint32_t kStepBytes = 128, kStepWords = kStepBytes / sizeof(Words);
 
+constexpr uint32_t kMostRows = EP_MAX_TOPK;
+
 // Hardware prefetchers stop at every page, which is several times a row.
 constexpr uint32_t kPrefetchBytes = 2048;
 
@@ -24,7 +26,7 @@ EP_DEVICE void prefetch(const char* step) {
 // kRows is the number of rows where it is known at compile time, and else 0.
 template <bool kStream, uint32_t kRows>
 EP_DEVICE void copy_to(char* const* list, uint32_t n, const char* from, uint32_t bytes) {
-  char* to[kRows ? kRows : EP_MAX_TOPK];
+  char* to[kRows ? kRows : kMostRows];
   if (kRows) n = kRows;
   for (uint32_t r = 0; r < n; r++) to[r] = list[r];
   for (uint32_t at = 0; at < bytes; at += kStepBytes) {
@@ -64,9 +66,10 @@ struct Merged {
 
 template <bool kStream, class Sum, uint32_t kRows>
 EP_DEVICE void fold_rows(char* to, char* const* list, uint32_t n, uint32_t bytes) {
-  const char* from[kRows ? kRows : EP_MAX_TOPK] = {};
+  const char* from[kRows ? kRows : kMostRows];
+  from[0] = list[0];
   if (kRows) n = kRows;
-  for (uint32_t r = 0; r < n; r++) from[r] = list[r];
+  for (uint32_t r = 1; r < n; r++) from[r] = list[r];
   for (uint32_t at = 0; at < bytes; at += kStepBytes) {
     Sum sum[kStepWords];
     prefetch(from[0] + at);

@@ -3,6 +3,7 @@ package rounds
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -72,8 +73,19 @@ func (r *Runner) agree(ctx context.Context, mine outcome) ([]outcome, error) {
 	if err != nil {
 		return nil, err
 	}
-	return all, cmp.Or(firstWrong(all), r.suspect(all))
+	if err := firstWrong(all); err != nil {
+		return nil, agreed{err}
+	}
+	return all, r.suspect(all)
 }
+
+// agreed is wrong data that every rank has heard of.
+type agreed struct{ error }
+
+func (a agreed) Unwrap() error { return a.error }
+
+// Agreed reports whether err is wrong data that all ranks know of, so that they can go on together.
+func Agreed(err error) bool { return errors.As(err, new(agreed)) }
 
 func firstWrong(all []outcome) error {
 	wrong := slices.DeleteFunc(slices.Clone(all), func(o outcome) bool { return o.Wrong == nil })

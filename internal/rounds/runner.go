@@ -147,7 +147,8 @@ func (r *Runner) Check(ctx context.Context, round Round) error {
 		counted.Network += o.Rows.Network
 	}
 	if counted != round.Traffic.Rows {
-		return ep.Wrongf("wrong data in dispatch: rows by path: expected %+v, found %+v (round %d)", round.Traffic.Rows, counted, round.Number)
+		return agreed{ep.Wrongf("wrong data in dispatch: rows by path: expected %+v, found %+v (round %d)",
+			round.Traffic.Rows, counted, round.Number)}
 	}
 	return nil
 }

@@ -26,8 +26,7 @@ type Reference struct {
 	pool         []float32
 	encodedPool  []byte
 	scalePool    []byte
-	// exact says that every sum is exact, in any order.
-	exact bool
+	exact        bool
 	// InputsClipped is the share of input values that lay beyond the range of --dtype.
 	InputsClipped float64
 }
@@ -69,6 +68,9 @@ func New(c ep.Case, originOffset int) *Reference {
 	}
 	return r
 }
+
+// Exact reports whether every sum is exact in any order, and within fp8's range.
+func (r *Reference) Exact() bool { return r.exact }
 
 func (r *Reference) distribution(random *rand.Rand) func() float64 {
 	switch r.c.InputDist {

@@ -1,0 +1,86 @@
+package bench
+
+import (
+	"context"
+
+	"epbench/internal/ep"
+	"epbench/internal/rounds"
+	"epbench/internal/timing"
+	"epbench/kernels"
+)
+
+// limit is the round that moves a case's bytes in the least time: each phase as a bare kernel or
+// as the platform's own copy, whichever is faster here.
+type limit struct {
+	*rounds.Graph
+	dispatch, combine kernels.Mode
+	// replays is the number of rounds in each of its samples.
+	replays int
+}
+
+var limitMethods = map[kernels.Mode]string{kernels.Bare: "bare kernel", kernels.PlatformCopy: "platform copy"}
+
+const (
+	// Samples of the limit hold as many rounds as the case's, or as fit in this time.
+	limitSampleUs = 100e3
+	limitTrials   = 3
+)
+
+func (s *Session) findLimit(ctx context.Context) (limit, error) {
+	s.SetPhase("finding the limit")
+	bare, err := s.CaptureTimed(ctx, kernels.Bare, kernels.Bare)
+	if err != nil {
+		return limit{}, err
+	}
+	copies, err := s.CaptureTimed(ctx, kernels.PlatformCopy, kernels.PlatformCopy)
+	if err != nil {
+		return limit{}, err
+	}
+	first, err := s.sampleInTurn(ctx, 1, 1, bare)
+	if err != nil {
+		return limit{}, err
+	}
+	l := limit{replays: s.Case.GraphReplayIters}
+	if roundUs := timing.Pick(first[0], roundTripUs).Median(); roundUs*float64(l.replays) > limitSampleUs {
+		l.replays = max(1, int(limitSampleUs/roundUs))
+	}
+	trials, err := s.sampleInTurn(ctx, limitTrials, l.replays, bare, copies)
+	if err != nil {
+		return limit{}, err
+	}
+	faster := func(phase func(Sample) float64) kernels.Mode {
+		if timing.Pick(trials[1], phase).Median() < timing.Pick(trials[0], phase).Median() {
+			return kernels.PlatformCopy
+		}
+		return kernels.Bare
+	}
+	l.dispatch, l.combine = faster(dispatchUs), faster(combineUs)
+	l.Graph, err = s.CaptureTimed(ctx, l.dispatch, l.combine)
+	return l, err
+}
+
+// sampleInTurn alternates between graphs, and returns their samples by graph and then by rank.
+func (s *Session) sampleInTurn(ctx context.Context, samples, replays int, graphs ...*rounds.Graph) ([][][]Sample, error) {
+	mine := make([][]Sample, len(graphs))
+	for range samples {
+		for i, g := range graphs {
+			sample, err := s.Sample(ctx, g, replays)
+			if err != nil {
+				return nil, err
+			}
+			mine[i] = append(mine[i], sample)
+		}
+	}
+	all := make([][][]Sample, len(graphs))
+	for i := range graphs {
+		var err error
+		if all[i], err = ep.Gather(ctx, s.Group, mine[i]); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func dispatchUs(s Sample) float64  { return s.Dispatch.Total }
+func combineUs(s Sample) float64   { return s.Combine.Total }
+func roundTripUs(s Sample) float64 { return s.RoundTrip }
