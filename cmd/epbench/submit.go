@@ -8,17 +8,17 @@ import (
 
 	"epbench/internal/ep"
 	"epbench/internal/submit"
-	"epbench/internal/wideep"
 )
 
 // exchangeFlags shape what --with-epbench measures. They mean what they do in sweep run.
-var exchangeFlags = []string{"backend", "model", "dtype", "combine-dtype", "quant-type", "routing", "skew", "routing-trace", "layer"}
+var exchangeFlags = []string{"backend", "iters", "model", "dtype", "combine-dtype", "quant-type", "routing", "skew", "routing-trace", "layer"}
 
 type submitFlags struct {
 	sweepFlags
 	submitter   submit.Submitter
 	withEpbench bool
 	backend     ep.BackendName
+	iters       int
 }
 
 func newSubmitCommand() *cobra.Command {
@@ -40,6 +40,7 @@ Results go to a new folder, <work_dir>/<date>/<isl>-<osl>/<name>/. Nothing earli
 	var sweep cobra.Command
 	f.add(&sweep)
 	choiceFlag(&sweep, &f.backend, "backend", ep.BackendNames, "where kernels run")
+	sweep.Flags().IntVar(&f.iters, "iters", 0, "samples of each case (default: as bench)")
 	for _, name := range []string{"config", "dir", "gpu"} {
 		flags.AddFlag(sweep.Flag(name))
 	}
@@ -56,13 +57,16 @@ Results go to a new folder, <work_dir>/<date>/<isl>-<osl>/<name>/. Nothing earli
 	return cmd
 }
 
-func (f *submitFlags) run(cmd *cobra.Command) (err error) {
+func (f *submitFlags) run(cmd *cobra.Command) error {
 	given := cmd.Flags().Changed
 	if i := slices.IndexFunc(exchangeFlags, given); i >= 0 && !f.withEpbench {
 		return ep.Inputf("--%s shapes what --with-epbench measures; add that, or drop it", exchangeFlags[i])
 	}
 	if given("log-dir") && f.submitter.LogDir == "" {
 		return ep.Inputf("--log-dir is empty; name a folder")
+	}
+	if given("iters") && f.iters < 1 {
+		return ep.Inputf("--iters %d must be 1 or more", f.iters)
 	}
 	files, err := f.resolve(cmd)
 	if err != nil {
@@ -73,21 +77,8 @@ func (f *submitFlags) run(cmd *cobra.Command) (err error) {
 		if err != nil {
 			return ep.Machinef("cannot find this program's path, which the job needs: %w", err)
 		}
-		f.submitter.Exchange = &submit.ExchangeOptions{Options: f.Options, Program: program, Backend: f.backend}
+		f.submitter.Exchange = &submit.ExchangeOptions{Options: f.Options, Program: program, Backend: f.backend, Iters: f.iters}
 	}
 	f.submitter.Site, f.submitter.Out, f.submitter.Log = f.Site, cmd.OutOrStdout(), cmd.ErrOrStderr()
 	return f.submitter.Run(cmd.Context(), files)
-}
-
-func (f *sweepFlags) resolve(cmd *cobra.Command) (files []string, err error) {
-	if cmd.Flags().Changed("layer") {
-		f.Layer = &f.layer
-	}
-	if f.Site, err = wideep.NewSite(f.gpu); err != nil {
-		return nil, err
-	}
-	if cmd.Flags().Changed("dir") {
-		return wideep.Files(f.dir)
-	}
-	return []string{f.file}, nil
 }

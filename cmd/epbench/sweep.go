@@ -60,8 +60,8 @@ func (f *sweepFlags) add(cmd *cobra.Command) {
 	flags.IntVar(&f.layer, "layer", 0, "the trace's layer (default: the one with the median imbalance)")
 }
 
-// plan also prints the configs' notices.
-func (f *sweepFlags) plan(cmd *cobra.Command) (plan *sweep.Plan, err error) {
+// resolve checks the flags, completes the options and returns the config files.
+func (f *sweepFlags) resolve(cmd *cobra.Command) (files []string, err error) {
 	given := cmd.Flags().Changed
 	for _, name := range []string{"config", "dir", "model", "routing-trace"} {
 		if given(name) && cmd.Flag(name).Value.String() == "" {
@@ -77,11 +77,17 @@ func (f *sweepFlags) plan(cmd *cobra.Command) (plan *sweep.Plan, err error) {
 	if f.Site, err = wideep.NewSite(f.gpu); err != nil {
 		return nil, err
 	}
-	files := []string{f.file}
 	if given("dir") {
-		if files, err = wideep.Files(f.dir); err != nil {
-			return nil, err
-		}
+		return wideep.Files(f.dir)
+	}
+	return []string{f.file}, nil
+}
+
+// plan also prints the configs' notices.
+func (f *sweepFlags) plan(cmd *cobra.Command) (plan *sweep.Plan, err error) {
+	files, err := f.resolve(cmd)
+	if err != nil {
+		return nil, err
 	}
 	if plan, err = sweep.NewPlan(cmd.Context(), files, f.Options); err != nil {
 		return nil, err

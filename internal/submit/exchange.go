@@ -16,6 +16,7 @@ type ExchangeOptions struct {
 	// Program is the epbench that measures. Every node must see it at this path.
 	Program string
 	Backend ep.BackendName
+	Iters   int // 0 leaves bench's default
 }
 
 func (j *job) planExchange(ctx context.Context) (err error) {
@@ -63,6 +64,9 @@ func (j *job) measureExchange(s *shell, dir string) {
 		start = append(start, numaBind)
 	}
 	for i, m := range j.point.GenMeasurements(dir, options.Backend) {
+		if options.Iters > 0 {
+			m.Args = append(m.Args, "--iters", strconv.Itoa(options.Iters))
+		}
 		s.command([]phrase{"side_step", text("measuring dispatch and combine, case " + strconv.Itoa(i+1)), logFile("epbench")},
 			withEnv(hostfile...), append(srun, "--wait=60"), start,
 			[]phrase{text(sweep.BenchCommand(options.Program, options.Backend)...)},

@@ -3,6 +3,7 @@
 package submit
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"epbench/internal/sweep"
 )
 
 func TestOnSlurm(t *testing.T) {
@@ -114,11 +117,27 @@ func testWithEpbench(t *testing.T, r rig) {
 	r.write(t, "in/model/config.json", `{"hidden_size": 256, "n_routed_experts": 8, "num_experts_per_tok": 2, "num_hidden_layers": 3}`)
 	o := r.submit(t, 0, settings{
 		"benchmark.concurrency_list": 8, "worker_config.gen.tensor_parallel_size": 2, "worker_config.gen.moe_expert_parallel_size": 2,
-	}, "--wait", "--with-epbench", "--backend", "cpu")
+	}, "--wait", "--with-epbench", "--backend", "cpu", "--iters", "2")
 	assert.Len(t, r.called(t, "srun", "--nodelist=node2 --wait=60"), 1)
 	report := r.Run(t, r.epbench, "sweep", "report", r.path("work"), "--format", "json")
 	require.Zero(t, report.Code, report.Stderr)
-	t.Log(o.Stderr, report.Stdout)
+	var joined struct {
+		Points []struct {
+			Dir      string
+			Measured struct {
+				Launcher string
+				Tokens   int `json:"tokens_per_rank"`
+			}
+			Serving sweep.Serving
+		}
+	}
+	require.NoError(t, json.Unmarshal([]byte(report.Stdout), &joined))
+	require.Len(t, joined.Points, 1)
+	point := joined.Points[0]
+	assert.Equal(t, o.dir, point.Dir)
+	assert.Equal(t, "srun", point.Measured.Launcher)
+	assert.Equal(t, []int{8, 8}, []int{point.Measured.Tokens, point.Serving.Tokens})
+	assert.InDelta(t, 8, point.Serving.StepMs, 1e-9)
 }
 
 func testDyingWorker(t *testing.T, r rig) {

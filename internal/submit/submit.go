@@ -26,7 +26,7 @@ type Submitter struct {
 	Out, Log io.Writer
 
 	features slurm.Features
-	taken    map[string]bool // the folders of a dry run, which it does not create
+	taken    map[string]bool // the folders given out so far, which a dry run does not create
 }
 
 // queued is a job that Slurm has taken.
@@ -78,7 +78,7 @@ func (s *Submitter) submit(ctx context.Context, path string, several bool) (queu
 	}
 	dir := wanted
 	if !exact {
-		dir = s.firstFree(wanted)
+		dir = wideep.ReserveDir(wanted, s.taken)
 	}
 	files, err := j.files(dir)
 	if err != nil {
@@ -131,15 +131,6 @@ func (j *job) folder(shared bool, taken map[string]bool) (dir string, exact bool
 		return filepath.Join(logDir, j.Lengths(), j.Name()), false, nil
 	}
 	return logDir, true, nil
-}
-
-func (s *Submitter) firstFree(wanted string) (dir string) {
-	for dir = range wideep.Alternatives(wanted) {
-		if _, err := os.Lstat(dir); err != nil && !s.taken[dir] {
-			break
-		}
-	}
-	return dir
 }
 
 // print writes the batch script, and the other files as comments, so that the whole is a script.

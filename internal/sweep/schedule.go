@@ -168,15 +168,7 @@ func (r *runner) anyFinished(paths []string) bool {
 	})
 }
 
-func (s *scheduler) freeDir(path string) (dir string) {
-	for dir = range wideep.Alternatives(path) {
-		if _, err := os.Lstat(dir); err != nil && !s.taken[dir] {
-			break
-		}
-	}
-	s.taken[dir] = true
-	return dir
-}
+func (s *scheduler) freeDir(path string) string { return wideep.ReserveDir(path, s.taken) }
 
 func (s *scheduler) add(point *Point, id string) {
 	if s.dirs[id] == "" {

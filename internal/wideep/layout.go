@@ -68,6 +68,18 @@ func Alternatives(path string) iter.Seq[string] {
 	}
 }
 
+// ReserveDir returns the first of a folder's alternatives that neither exists nor is taken, and
+// marks it as taken. It creates nothing.
+func ReserveDir(path string, taken map[string]bool) (dir string) {
+	for dir = range Alternatives(path) {
+		if _, err := os.Lstat(dir); err != nil && !taken[dir] {
+			break
+		}
+	}
+	taken[dir] = true
+	return dir
+}
+
 // CreateDir makes the first of a folder's alternatives that does not exist yet, and returns it.
 func CreateDir(path string) (dir string, err error) {
 	if err = os.MkdirAll(filepath.Dir(path), 0o777); err == nil {

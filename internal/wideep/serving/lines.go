@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"errors"
 	"io"
 	"os"
 
@@ -43,11 +44,9 @@ func EachLine(ctx context.Context, path string, visit func(line []byte) error) e
 				return err
 			}
 		}
-		switch err {
-		case nil, bufio.ErrBufferFull:
-		case io.EOF:
+		if errors.Is(err, io.EOF) {
 			return nil
-		default:
+		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			return userfile.Describe(path, err)
 		}
 	}
