@@ -8,7 +8,7 @@ constexpr uint32_t kStepBytes = 128, kStepWords = kStepBytes / sizeof(Words);
 constexpr uint32_t kMostRows = EP_MAX_TOPK;
 
 // Hardware prefetchers stop at every page, which is several times a row.
-constexpr uint32_t kPrefetchBytes = 2048;
+constexpr uint32_t kPrefetchBytes = 1024;
 
 EP_DEVICE Words load(const char* row, uint32_t i) { return reinterpret_cast<const Words*>(row)[i]; }
 
@@ -19,8 +19,8 @@ EP_DEVICE void store(char* row, uint32_t i, Words v) {
 }
 
 EP_DEVICE void prefetch(const char* step) {
-  __builtin_prefetch(step + kPrefetchBytes, 0, 2);
-  __builtin_prefetch(step + kPrefetchBytes + 64, 0, 2);
+  __builtin_prefetch(step + kPrefetchBytes);
+  __builtin_prefetch(step + kPrefetchBytes + 64);
 }
 
 // kRows is the number of rows where it is known at compile time, and else 0.
