@@ -48,6 +48,7 @@ func mixedRun() result.Run {
 		}
 	}
 	run.Results[0].Verified = false
+	run.Results[4].Case.ZeroCopy, run.Results[5].Case.ZeroCopy = false, false
 	run.Results[1].Warnings = []string{"the clock was throttled"}
 	run.Results[2].Warnings = run.Results[1].Warnings
 	run.Results[1].ScaleStats = &result.ScaleStats{BlocksAbove: 0.25, RowsAbove: 0.5, P50: 448, P90: 900.5, P99: 1200, Max: 4096}
@@ -59,7 +60,9 @@ func mixedRun() result.Run {
 	for _, tokens := range []int{1, 128} {
 		run.Skipped = append(run.Skipped, result.Skipped{Case: resulttest.Case(ep.NCCL, tokens, 4), Reason: strings.Repeat("it needs a GPU for each rank, ", 5) + "and NCCL"})
 	}
-	run.Skipped = append(run.Skipped, result.Skipped{Case: resulttest.Case(ep.AsyncLL, 4096, 2, 2), Reason: "it does not fit"})
+	tooLarge := failed.Case
+	tooLarge.MaxTokens = 4096
+	run.Skipped = append(run.Skipped, result.Skipped{Case: tooLarge, Reason: "it does not fit"})
 	return run
 }
 

@@ -23,9 +23,9 @@ type Setting struct {
 	phrase string
 	// swept settings are those that take lists.
 	swept bool
-	// layout settings describe the split into nodes.
-	layout  bool
-	numeric bool
+	// byKernel settings have a default that depends on the kernel type.
+	byKernel bool
+	numeric  bool
 }
 
 // The settings that tables always have a column for.
@@ -34,7 +34,7 @@ var (
 	TokensSetting     = Setting{Name: "tokens", phrase: "%s token(s)", swept: true, numeric: true, Value: func(c ep.Case) string { return strconv.Itoa(c.MaxTokens) }}
 )
 
-var nodesSetting = Setting{Name: "nodes", phrase: "%s node(s)", layout: true, numeric: true, Value: func(c ep.Case) string { return unless(0, c.Nodes) }}
+var nodesSetting = Setting{Name: "nodes", phrase: "%s node(s)", byKernel: true, numeric: true, Value: func(c ep.Case) string { return unless(0, c.Nodes) }}
 
 // Settings describes all of a case, in the order of columns and of the header's phrases.
 var Settings = []Setting{
@@ -47,7 +47,7 @@ var Settings = []Setting{
 	{Name: "seed", line: "Routing", phrase: "seed %s", numeric: true, Incidental: true, Value: func(c ep.Case) string { return fmt.Sprint(c.Seed) }},
 	{Name: "ranks", phrase: "%s rank(s)", numeric: true, Value: func(c ep.Case) string { return unless(0, c.WorldSize) }},
 	nodesSetting,
-	{Name: "node sizes", line: "Shape", phrase: "nodes of %s ranks", layout: true, Value: unevenNodes},
+	{Name: "node sizes", line: "Shape", phrase: "nodes of %s ranks", byKernel: true, Value: unevenNodes},
 	{Name: "model", line: "Shape", phrase: "%s", Incidental: true, Value: func(c ep.Case) string { return c.Model }},
 	{Name: "hidden", line: "Shape", phrase: "hidden %s", numeric: true, Value: func(c ep.Case) string { return unless(0, c.HiddenDim) }},
 	{Name: "experts", line: "Shape", phrase: "%s expert(s) in all", numeric: true, Value: func(c ep.Case) string { return unless(0, c.NumExperts) }},
@@ -60,7 +60,7 @@ var Settings = []Setting{
 	{Name: "scales", line: "Data", phrase: "%s scale(s) a row", numeric: true, Value: func(c ep.Case) string { return unless(0, c.ScaleDim) }},
 	{Name: "combine dtype", line: "Data", phrase: "combine in %s", Value: func(c ep.Case) string { return string(c.CombineDType) }},
 	{Name: "quantisation", line: "Data", phrase: "sent as %s", Value: func(c ep.Case) string { return unless(ep.QuantNone, c.QuantType) }},
-	{Name: "zero-copy", line: "Data", phrase: "zero-copy %s", Value: func(c ep.Case) string { return either(c.ZeroCopy, "on", "off") }},
+	{Name: "zero-copy", line: "Data", phrase: "zero-copy %s", byKernel: true, Value: func(c ep.Case) string { return either(c.ZeroCopy, "on", "off") }},
 	{Name: "expert counts", line: "Data", phrase: "expert counts %s", Value: func(c ep.Case) string { return either(c.LocalExpertCount, "on", "") }},
 	{Name: "inputs", line: "Data", phrase: "%s inputs", Value: inputs},
 	{Name: "cache", line: "Timing", phrase: "%s cache", Value: func(c ep.Case) string { return string(c.Cache) }},
@@ -101,10 +101,10 @@ func (s Setting) IsAxis() bool {
 	return s.Name == KernelTypeSetting.Name || s.Name == TokensSetting.Name
 }
 
-// Keys returns the settings that it takes to name a case among these: their Differences, less a
-// split into nodes that only follows from the kernel type.
+// Keys returns the settings that it takes to name a case among these: their Differences, less those
+// that only follow from the kernel type, as emulated nodes do.
 func Keys(cases []ep.Case) []Setting {
-	return slices.DeleteFunc(Differences(cases), func(s Setting) bool { return s.layout && s.followsKernelType(cases) })
+	return slices.DeleteFunc(Differences(cases), func(s Setting) bool { return s.followsKernelType(cases) })
 }
 
 func (s Setting) followsKernelType(cases []ep.Case) bool {
@@ -115,7 +115,7 @@ func (s Setting) followsKernelType(cases []ep.Case) bool {
 		}
 		values[c.KernelType] = s.Value(c)
 	}
-	return true
+	return s.byKernel
 }
 
 // Label names a case by the given settings: "IntraNode, random, 128 tokens".
@@ -134,10 +134,29 @@ func SharedFacts(cases []ep.Case) Facts {
 	}
 	var facts Facts
 	for _, line := range []string{"Shape", "Routing", "Data", "Timing"} {
-		shared := slices.DeleteFunc(slices.Clone(Settings), func(s Setting) bool { return s.line != line || s.Varies(cases) })
-		facts = append(facts, Fact{line, Label(cases[0], shared)})
+		var phrases []string
+		for _, s := range Settings {
+			if s.line == line && (!s.Varies(cases) || s.followsKernelType(cases)) {
+				phrases = append(phrases, s.phraseWithExceptions(cases))
+			}
+		}
+		facts = append(facts, Fact{line, joinPresent(", ", phrases...)})
 	}
 	return facts
+}
+
+// phraseWithExceptions gives the first case's phrase, then others: "zero-copy on (off for NCCL)".
+func (s Setting) phraseWithExceptions(cases []ep.Case) string {
+	values, members := groupByText(len(cases), func(i int) []string { return []string{s.Value(cases[i])} })
+	text := s.Phrase(cases[0])
+	for _, value := range values {
+		if value != s.Value(cases[0]) {
+			kernelTypes := distinct(members[value], func(i int) string { return string(cases[i].KernelType) })
+			exception := either(text == "", s.say(value), value) + " for " + strings.Join(kernelTypes, " and ")
+			text = either(text == "", exception, text+" ("+exception+")")
+		}
+	}
+	return text
 }
 
 func groups(c ep.Case) string {

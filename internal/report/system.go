@@ -47,10 +47,7 @@ func backendText(system result.System) string {
 	if system.Runtime != "" {
 		text += " (" + system.Runtime + ")"
 	}
-	if system.BackendReason != "" {
-		text += " (" + system.BackendReason + ")"
-	}
-	return text
+	return joinPresent("\n", text, system.BackendReason)
 }
 
 func ranksText(system result.System) string {
