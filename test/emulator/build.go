@@ -52,27 +52,30 @@ func Checkout() (Source, error) {
 
 // Runner builds the emulator with this copy's kernels, and returns the program's path.
 func (s Source) Runner(sanitizer Sanitizer) (string, error) {
-	machine, err := s.compile("test/emulator/native/runner.cc", "-O2", "-c")
+	machine, err := s.Compile("test/emulator/native/runner.cc", "-O2", "-c")
 	if err != nil {
 		return "", err
 	}
-	engine, err := s.compile("test/emulator/native/engine.cc", "-O2", "-c")
+	engine, err := s.Engine()
 	if err != nil {
 		return "", err
 	}
-	return s.compile("test/emulator/native/kernels.cc", append([]string{machine, engine}, sanitizerFlags[sanitizer]...)...)
+	return s.Compile("test/emulator/native/kernels.cc", append([]string{machine, engine}, sanitizerFlags[sanitizer]...)...)
 }
+
+// Engine builds the scheduler and the network, as an object file.
+func (s Source) Engine() (string, error) { return s.Compile("test/emulator/native/engine.cc", "-O2", "-c") }
 
 // Module builds this copy's kernels alone, as a library that the stand-in runtime can load.
 func (s Source) Module() (string, error) {
-	return s.compile("test/emulator/native/kernels.cc", "-O0", "-shared", "-Wl,-Bsymbolic")
+	return s.Compile("test/emulator/native/kernels.cc", "-O0", "-shared", "-Wl,-Bsymbolic")
 }
 
 // building keeps parallel tests from compiling the same thing twice.
 var building sync.Map
 
-// compile returns the cached output of g++ for these flags and the contents of all files that it reads.
-func (s Source) compile(file string, flags ...string) (string, error) {
+// Compile returns the cached output of g++ for these flags and the contents of all files that it reads.
+func (s Source) Compile(file string, flags ...string) (string, error) {
 	arguments := slices.Concat(commonFlags, []string{file}, flags)
 	key, err := s.hash(file, arguments)
 	if err != nil {

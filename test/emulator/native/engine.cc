@@ -2,6 +2,7 @@
 #include "block.cc"
 #include "context.cc"
 #include "exchange.cc"
+#include "gin_endpoint.cc"
 #include "grid.cc"
 #include "link.cc"
 #include "scheduler.cc"

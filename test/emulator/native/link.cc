@@ -6,7 +6,14 @@
 namespace emulator {
 
 void Link::put(char* to, const char* from, size_t bytes) { send({to, from, bytes}); }
-void Link::put_value(char* to, uint64_t value, size_t bytes) { send({to, nullptr, bytes, value}); }
+
+void Link::put_value(char* to, const void* value, size_t bytes) {
+  Packet packet = {to, nullptr, bytes};
+  if (bytes > sizeof packet.value) fail("a value of %zu bytes is too long to put", bytes);
+  memcpy(&packet.value, value, bytes);
+  send(packet);
+}
+
 void Link::signal(Signal& signal, bool strong) { send({nullptr, nullptr, 0, 0, &signal, strong}); }
 
 void Link::send(const Packet& packet) {

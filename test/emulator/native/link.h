@@ -19,11 +19,9 @@ struct Signal {
 class Link {
  public:
   void put(char* to, const char* from, size_t bytes);
-  void put_value(char* to, uint64_t value, size_t bytes);
+  void put_value(char* to, const void* value, size_t bytes);
   // A strong signal lands after all earlier puts. A weak one may pass them.
   void signal(Signal& signal, bool strong);
-  // Forgets what has not landed, when its memory is about to go.
-  void drop() { flying_.clear(); }
 
  private:
   struct Packet {

@@ -9,9 +9,10 @@
 #include <map>
 
 #include "exchange.h"
+#include "gin_endpoint.h"
 #include "grid.h"
 #include "kernels.h"
-#include "link.h"
+#include "platform/gin_state.h"
 
 extern "C" const char* __tsan_default_options() {
   return "halt_on_error=1 ignore_interceptors_accesses=1 io_sync=0 atexit_sleep_ms=0";
@@ -35,6 +36,10 @@ struct Rank {
   char* window = nullptr;
   ep_args args = {};
   uint64_t doorbell = 0;
+  std::vector<Signal> signals;
+  GinEndpoint endpoint;
+  ncclWindow_vidmem registered;
+  ep_gin_state gin;
   bool ended = false;
 };
 
@@ -86,9 +91,21 @@ void barrier() {
   ordering.acquire();
 }
 
+void connect_gin(Rank& rank) {
+  rank.endpoint.rank = this_rank(), rank.endpoint.signals_per_context = ranks.size() * EP_STEPS;
+  for (Rank& peer : ranks) {
+    peer.signals.resize(kGinContexts * rank.endpoint.signals_per_context);
+    rank.endpoint.signals.push_back(peer.signals.data());
+    rank.registered.memory.push_back(peer.window);
+  }
+  rank.gin = {rank.endpoint.handle(), &rank.registered};
+  rank.args.network = &rank.gin;
+}
+
 void open_window(Rank& rank) {
   const int64_t bytes = receive_number();
   rank.args.timeout_ns = receive_number();
+  rank.registered.bytes = bytes;
   rank.args.abort = &kNeverAborted;
   rank.window = static_cast<char*>(memset(aligned_alloc(kPageBytes, bytes), 0, bytes));
   const std::vector<int64_t> gaps = receive_list();
@@ -101,6 +118,7 @@ void open_window(Rank& rank) {
     const bool reachable = plan.network == EP_NET_MEMORY || peer - plan.node_first < plan.node_size;
     if (reachable) rank.args.window[peer] = ranks[peer].window;
   }
+  if (plan.network == EP_NET_GIN) connect_gin(rank);
 }
 
 void run_kernel(Rank& rank, const int64_t*& step) {

@@ -75,7 +75,7 @@ Fiber* choose_next() {
   Schedule& s = schedule;
   if (s.steps >= s.last_step) return nullptr;
   if (s.steps >= s.handicap.until) change_handicap();
-  if (s.steps >= s.next_look || (s.free.empty() && s.held.empty())) wake_sleepers(false);
+  if (s.steps >= s.next_look || !has_ready()) wake_sleepers(false);
   std::vector<Fiber*>& ready =
       s.free.empty() || (!s.held.empty() && !draw(s.handicap.odds)) ? s.held : s.free;
   if (ready.empty()) return nullptr;
@@ -141,6 +141,7 @@ bool run(uint64_t steps) {
   return schedule.steps >= schedule.last_step;
 }
 
+bool has_ready() { return !schedule.free.empty() || !schedule.held.empty(); }
 bool has_sleepers() { return !schedule.sleepers.empty(); }
 
 void pass_time(uint64_t ns) {

@@ -44,6 +44,7 @@ void wake(Fiber& parked);
 
 // For the thread. It returns false if no fiber can move, and true if it has run out of steps.
 bool run(uint64_t steps);
+bool has_ready();
 bool has_sleepers();
 // Wakes all sleepers.
 void pass_time(uint64_t ns);

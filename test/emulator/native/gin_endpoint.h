@@ -1,0 +1,34 @@
+// What lies behind the handles of NCCL's device API.
+#pragma once
+#include <nccl_device.h>
+
+#include <map>
+#include <vector>
+
+#include "link.h"
+
+struct ncclWindow_vidmem {
+  std::vector<char*> memory;  // by rank
+  size_t bytes = 0;
+  bool registered = true;
+};
+
+namespace emulator {
+
+// NCCL gives a context to each NIC, whatever was asked for.
+constexpr uint32_t kGinContexts = 3;
+
+// One rank's end of the network.
+struct GinEndpoint {
+  int rank = 0;
+  // With rail connections, only ranks that are a multiple of this apart are connected.
+  int rail_stride = 1;
+  uint32_t signals_per_context = 0;
+  std::vector<Signal*> signals;  // by rank
+  bool open = true;
+  std::map<std::pair<int, int>, Link> links;  // by peer and context
+
+  ncclDevComm handle() { return {rank, int(signals.size()), kGinContexts, this}; }
+};
+
+}  // namespace emulator

@@ -1,0 +1,120 @@
+//go:build slow
+
+package emulator
+
+import (
+	"slices"
+	"testing"
+
+	"epbench/internal/ep"
+	"epbench/kernels"
+)
+
+func launched(t *Trial, blocks, warps int) {
+	t.DispatchBlocks, t.CombineBlocks, t.DispatchWarps, t.CombineWarps = blocks, blocks, warps, warps
+}
+
+// brief leaves one round of each kind, for shapes whose rounds are long.
+func brief(t *Trial) { t.RacedRounds, t.Limits = 1, []kernels.Mode{kernels.Bare} }
+
+// These shapes change who waits for whom.
+var protocolShapes = []shape{
+	{"push-many-rounds-one-rank-slow", []int{2, 2}, func(t *Trial) {
+		launched(t, 2, 1)
+		t.ZeroCopy, t.RacedRounds, t.SlowRank = false, 24, new(2)
+		t.Options.FirstEpoch = 1<<32 - 24
+	}},
+	{"pull-many-rounds-one-rank-slow", []int{2, 2}, func(t *Trial) {
+		launched(t, 1, 2)
+		t.RacedRounds, t.SlowRank = 24, new(0)
+	}},
+	{"three-uneven-nodes", []int{1, 3, 2}, func(t *Trial) {
+		launched(t, 2, 1)
+		t.ZeroCopy, t.TopK = false, 5
+	}},
+	{"three-chunks-three-blocks", []int{1, 2}, func(t *Trial) {
+		launched(t, 3, 1)
+		t.MaxTokens, t.HiddenDim, t.CombineBlocks, t.CombineWarps = 70, 8, 1, 3
+	}},
+	// Rows are longer than a put, and than a warp's share.
+	{"long-rows-direct-cast", []int{1, 1}, func(t *Trial) {
+		brief(t)
+		launched(t, 1, 2)
+		quantised(t, ep.QuantDirect)
+		t.MaxTokens, t.HiddenDim = 3, 33000
+	}},
+}
+
+// These change sizes, formats and addresses.
+var awkwardShapes = []shape{
+	{"one-rank", []int{1}, func(*Trial) {}},
+	{"one-token-one-column", []int{2, 2}, func(t *Trial) { t.MaxTokens, t.HiddenDim, t.TopK = 1, 1, 1 }},
+	{"hidden-2880", []int{2, 1}, func(t *Trial) { t.MaxTokens, t.HiddenDim = 3, 2880 }},
+	{"hidden-2880-fp8", []int{1, 2}, func(t *Trial) {
+		t.MaxTokens, t.HiddenDim, t.DType, t.CombineDType, t.ScaleDim = 3, 2880, ep.FP8, ep.FP8, 23
+	}},
+	{"hidden-2880-blockwise", []int{2, 1}, func(t *Trial) {
+		quantised(t, ep.QuantBlockwise)
+		t.MaxTokens, t.HiddenDim, t.InputDist, t.InputScale = 3, 2880, ep.TwoBucket, 100
+	}},
+	{"fp4-odd-width", []int{2, 1}, func(t *Trial) { t.HiddenDim, t.DType, t.ScaleDim = 67, ep.FP4, 2 }},
+	{"fp8-pushed", []int{2, 1}, func(t *Trial) { t.DType, t.CombineDType, t.ZeroCopy = ep.FP8, ep.FP8, false }},
+	{"direct-cast-clips", []int{2, 2}, func(t *Trial) {
+		quantised(t, ep.QuantDirect)
+		t.InputDist, t.InputScale = ep.Normal, 200
+	}},
+	{"top-22-of-512", []int{4, 4}, func(t *Trial) {
+		launched(t, 1, 2)
+		t.TopK, t.NumExperts, t.MaxTokens, t.LocalExpertCount = 22, 512, 3, true
+	}},
+	{"258-slots-on-six-ranks", []int{3, 3}, func(t *Trial) {
+		launched(t, 2, 1)
+		t.NumExperts, t.NumSlots, t.TopK, t.Routing, t.Skew = 256, 258, 10, ep.Zipf, 1
+	}},
+	{"all-to-one-uneven-batches", []int{2, 2}, func(t *Trial) {
+		t.Routing, t.MaxTokens, t.HiddenDim, t.TokensPerRank = ep.AllToOne, 33, 8, []int{33, 0, 17, 3}
+	}},
+	{"capped-receive-buffer", []int{2, 2}, func(t *Trial) {
+		t.Routing, t.TopK, t.MaxTokens, t.MaxRecvTotalTokens, t.ZeroCopy = ep.RoundRobin, 1, 16, 32, false
+	}},
+	{"eight-chunks", []int{1, 2}, func(t *Trial) {
+		brief(t)
+		t.MaxTokens, t.HiddenDim = 300, 8
+	}},
+	{"more-blocks-than-tokens", []int{1, 2}, func(t *Trial) {
+		launched(t, 7, 1)
+		t.MaxTokens = 2
+	}},
+	{"sixteen-warps", []int{1, 1}, func(t *Trial) {
+		brief(t)
+		launched(t, 1, 16)
+		t.HiddenDim, t.MaxTokens = 7168, 2
+	}},
+	{"nodes-of-7-and-8", []int{7, 8}, func(t *Trial) {
+		brief(t)
+		launched(t, 1, 1)
+		t.TopK = 16
+	}},
+}
+
+// These have more ranks than a warp has lanes, and than a word has bits.
+var largeShapes = []shape{
+	{"72-ranks-top-32", slices.Repeat([]int{4}, 18), func(t *Trial) {
+		brief(t)
+		launched(t, 1, 1)
+		t.TopK, t.MaxTokens, t.HiddenDim = 32, 2, 8
+	}},
+	{"128-ranks", []int{64, 63, 1}, func(t *Trial) {
+		brief(t)
+		launched(t, 1, 1)
+		t.TopK, t.MaxTokens, t.HiddenDim, t.ZeroCopy = 8, 1, 8, false
+	}},
+}
+
+func TestShapesUnderASan(t *testing.T) {
+	runShapes(t, Address, slices.Concat(protocolShapes, awkwardShapes)...)
+}
+func TestShapesUnderTSan(t *testing.T) {
+	runShapes(t, Thread, append(protocolShapes, pushEverything)...)
+}
+func TestManyRanks(t *testing.T) { runShapes(t, Plain, largeShapes...) }

@@ -1,0 +1,141 @@
+//go:build standin
+
+package standin_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"epbench/internal/ep"
+	"epbench/internal/result"
+	"epbench/test/emulator"
+	"epbench/test/standin/standintest"
+)
+
+const bench = "bench --format json " + standintest.Small
+
+var (
+	source  emulator.Source
+	epbench string
+)
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "epbench-standin")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	epbench = filepath.Join(dir, "epbench")
+	if source, err = emulator.Checkout(); err == nil {
+		err = standintest.Build(source, epbench)
+	}
+	if err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+// verified returns each case's kernel type and transports, from a run in which all were right.
+func verified(t *testing.T, o standintest.Outcome) (result.Run, string) {
+	t.Helper()
+	o.RequireClean(t)
+	var run result.Run
+	require.NoError(t, json.Unmarshal([]byte(o.Stdout), &run), o.Stdout)
+	var ran []string
+	for _, r := range run.Results {
+		assert.True(t, r.Verified, r.Case.Label())
+		assert.Positive(t, r.RoundTrip.MedianUs, r.Case.Label())
+		transports := slices.Compact(ep.Names([]ep.Transport{r.PeerTransport, r.Transport}))
+		ran = append(ran, fmt.Sprintf("%s:%s", r.Case.KernelType, strings.Join(transports, "+")))
+	}
+	return run, strings.Join(ran, " ")
+}
+
+func allTypes(peer, network string) string {
+	return strings.NewReplacer("PEER", peer, "NET", network).Replace(
+		"InterNode:PEER+NET InterNodeV1:PEER+NET InterNodeV1LL:PEER+NET AsyncLL:PEER+NET")
+}
+
+func TestBenchVerifiesOnEveryTransport(t *testing.T) {
+	const all, nccl = "--kernel-type all ", " NCCL:sendrecv"
+	for name, c := range map[string]struct {
+		flags, machine string
+		hosts          []int
+		ran, mentions  string
+	}{
+		"threads": {flags: all, machine: "GPUS=4",
+			ran: "IntraNode:p2p IntraNodeLL:p2p " + allTypes("p2p", "device-memory") + nccl, mentions: "stand-in GPU"},
+		"processes": {flags: all, machine: "GPUS=3", hosts: []int{0, 0, 0},
+			ran: "IntraNode:ipc IntraNodeLL:ipc " + allTypes("ipc", "device-memory") + nccl},
+		"ranks share GPUs": {flags: all + "--world-size 4", machine: "GPUS=2 SMS=4",
+			ran: "IntraNode:p2p IntraNodeLL:p2p " + allTypes("p2p", "device-memory"), mentions: "NCCL needs a GPU for each rank"},
+		"more ranks on a GPU than CUDA's default queues": {
+			flags: "--kernel-type IntraNode --world-size 9 --dispatch-block-num 1 --combine-block-num 1", machine: "GPUS=1 SMS=9", ran: "IntraNode:p2p"},
+		"windows": {flags: "--kernel-type IntraNode,InterNodeV1 --transport lsa --zero-copy 0", machine: "GPUS=4",
+			ran: "IntraNode:lsa InterNodeV1:lsa+device-memory"},
+		"two hosts": {flags: all, machine: "GPUS=2", hosts: []int{0, 0, 1, 1},
+			ran: allTypes("lsa", "gin") + nccl, mentions: "full connections"},
+		"cyclic placement": {flags: "--kernel-type InterNodeV1 --quant-type fp8_blockwise", machine: "GPUS=2", hosts: []int{0, 1, 0, 1},
+			ran: "InterNodeV1:lsa+gin", mentions: "rail connections"},
+		"rails only": {flags: all, machine: "GPUS=2 GIN=rail", hosts: []int{0, 0, 1, 1},
+			ran: "InterNodeV1:lsa+gin InterNodeV1LL:lsa+gin" + nccl, mentions: "only GPUs on the same rail"},
+		"no GIN": {flags: all, machine: "GPUS=2 GIN=none", hosts: []int{0, 0, 1, 1},
+			ran: "InterNodeV1LL:ipc+sendrecv" + nccl, mentions: "a fallback, since NCCL offers no device API"},
+		"uneven hosts": {flags: all, machine: "GPUS=2", hosts: []int{0, 1, 1},
+			ran: "InterNodeV1LL:ipc+sendrecv" + nccl, mentions: "LSA teams have 1 rank each"},
+		"another NCCL than the headers'": {flags: all, machine: "GPUS=1 NCCL=22703", hosts: []int{0, 1},
+			ran: "InterNodeV1LL:ipc+sendrecv" + nccl, mentions: "2.27.3"},
+		"no NCCL": {flags: all, machine: "NCCL=0",
+			ran: "IntraNode:p2p IntraNodeLL:p2p " + allTypes("p2p", "device-memory"), mentions: "NCCL cannot be loaded"},
+		"no peer access": {flags: all, machine: "PEERS=1 LSA=0", ran: "InterNodeV1LL:p2p+sendrecv" + nccl, mentions: "0-1 have no peer access"},
+		"cold caches and slot counts": {flags: "--kernel-type IntraNodeLL,NCCL --cache cold --local-expert-count --dtype fp4 --max-tokens 1",
+			ran: "IntraNodeLL:p2p IntraNodeLL:p2p" + nccl + nccl},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			o := standintest.Job{Args: bench + c.flags, Machine: c.machine, Hosts: c.hosts}.Run(t, epbench)
+			_, ran := verified(t, o)
+			assert.Equal(t, c.ran, ran)
+			assert.Contains(t, o.Stdout, c.mentions)
+		})
+	}
+}
+
+func TestDefaultsChooseTheGPUsAndFillThem(t *testing.T) {
+	t.Parallel()
+	o := standintest.Job{Args: "bench --format json --max-tokens 4 --iters 1 --graph-replay-iters 1", Machine: "SMS=3"}.Run(t, epbench)
+	run, ran := verified(t, o)
+	require.Equal(t, "IntraNode:p2p", ran)
+	c := run.Results[0].Case
+	assert.Equal(t, []int{2, 3, ep.MaxWarps}, []int{c.WorldSize, c.DispatchBlocks, c.DispatchWarps})
+}
+
+func TestRefusalsComeBeforeAnyWindow(t *testing.T) {
+	for name, c := range map[string]struct {
+		flags, machine string
+		code           int
+		says           string
+	}{
+		"no GPU":            {"", "GPUS=0", ep.ExitMachine, "CUDA sees no GPU"},
+		"too many blocks":   {"--dispatch-block-num 17", "SMS=2", ep.ExitInput, "give 1 to 16"},
+		"too little memory": {"--max-tokens 65536", "MEMORY_MB=16", ep.ExitInput, "memory"},
+		"some peers":        {"", "GPUS=4 PEERS=2", ep.ExitInput, "0-2, 0-3, 1-2, 1-3 have no peer access"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			o := standintest.Job{Args: bench + c.flags, Machine: c.machine}.Run(t, epbench)
+			o.RequireExit(t, c.code)
+			assert.Contains(t, o.Stderr, c.says)
+			assert.NotContains(t, o.Lines("made"), "device-memory")
+			assert.Empty(t, o.Leaks())
+		})
+	}
+}

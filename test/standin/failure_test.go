@@ -1,0 +1,123 @@
+//go:build standin
+
+package standin_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"epbench/internal/ep"
+	"epbench/test/standin/standintest"
+)
+
+var everyTime = flag.Bool("every", false, "fail each call every time that it is made, not only the first, a middle and the last")
+
+// scenario is a job, and the calls that fail in it. Between them, the scenarios cover every call.
+type scenario struct {
+	name  string
+	job   standintest.Job
+	calls string
+}
+
+var scenarios = []scenario{
+	{"threads", standintest.Job{Args: bench}, "^cuda"},
+	{"shared GPU", standintest.Job{Args: bench, Machine: "GPUS=1 SMS=4"}, "^cuda(GraphLaunch|Malloc|Free|EventQuery)$"},
+	{"processes", standintest.Job{Args: bench, Hosts: []int{0, 0}}, "^cuda(Ipc.*|GraphLaunch|Free)$"},
+	{"GIN", standintest.Job{Args: bench + "--kernel-type InterNodeV1 --transport gin", Machine: "GPUS=4 PEERS=2"}, "^(nccl.*|cudaGraphLaunch)$"},
+	{"send and receive", standintest.Job{Args: bench + "--kernel-type NCCL"}, "^(ncclGroupEnd|ncclCommGetAsyncError|cudaGraphLaunch|cudaLaunchKernel)$"},
+}
+
+// How often these are called depends on timing, so a run may not reach the call that was to fail.
+var varies = regexp.MustCompile("Query$|AsyncError|Launch|Memcpy|Synchronize|ncclGroup|ncclSend|ncclRecv")
+
+// Those that can also fail in a way that lasts: a sticky CUDA error, or NCCL's error in the background.
+var canStick = regexp.MustCompile("^cuda(GraphLaunch|EventQuery|StreamSynchronize)$|InitRank|GroupEnd|Register$|DevCommCreate|Finalize")
+
+// injections lists the failures to try, given the log of a good run.
+func injections(s scenario, good standintest.Outcome) []string {
+	times := map[string][2]int{}
+	for _, line := range good.Lines("call") {
+		if call, device, _ := strings.Cut(line, " "); regexp.MustCompile(s.calls).MatchString(call) && device <= "1" {
+			counts := times[call]
+			counts[device[0]-'0']++
+			times[call] = counts
+		}
+	}
+	var all []string
+	for _, call := range slices.Sorted(maps.Keys(times)) {
+		// The second rank's calls are taken where it makes any, since it is not the one that reports.
+		device := min(times[call][1], 1)
+		n := times[call][device]
+		for nth := 1; nth <= n; nth++ {
+			if *everyTime || nth == 1 || nth == (n+1)/2 || nth == n {
+				all = append(all, fmt.Sprintf("%s:%d:%d", call, nth, device))
+			}
+		}
+		if canStick.MatchString(call) {
+			all = append(all, fmt.Sprintf("%s:%d:%d:sticky", call, (n+1)/2, device))
+		}
+	}
+	return all
+}
+
+func TestEachCallMayFail(t *testing.T) {
+	t.Parallel()
+	covered := map[string]bool{}
+	for _, s := range scenarios {
+		good := s.job.Run(t, epbench)
+		good.RequireClean(t)
+		for _, injection := range injections(s, good) {
+			call, _, _ := strings.Cut(injection, ":")
+			covered[call] = true
+			t.Run(s.name+"/"+injection, func(t *testing.T) {
+				t.Parallel()
+				job := s.job
+				job.Machine += " FAIL=" + injection
+				requireOrderlyFailure(t, job.Run(t, epbench), call, strings.HasSuffix(injection, "sticky"))
+			})
+		}
+	}
+	for _, call := range callsThatCanFail(t) {
+		assert.True(t, covered[call], "no scenario makes %s fail", call)
+	}
+}
+
+func requireOrderlyFailure(t *testing.T, o standintest.Outcome, call string, sticky bool) {
+	if len(o.Lines("injected")) == 0 && varies.MatchString(call) {
+		o.RequireClean(t)
+		return
+	}
+	o.RequireExit(t, ep.ExitMachine)
+	assert.Contains(t, o.Stderr, "an injected failure")
+	if !sticky {
+		assert.Contains(t, o.Stderr, call+": ")
+	}
+	assert.Empty(t, o.Leaks())
+	// A process that has failed cannot wait for its peers to let go of its memory.
+	broken := slices.DeleteFunc(o.Lines("violation"), func(v string) bool { return strings.Contains(v, "another process still has open") })
+	assert.Empty(t, broken)
+}
+
+// callsThatCanFail reads the stand-in's headers, which declare just what the backend calls.
+func callsThatCanFail(t *testing.T) []string {
+	var calls []string
+	for _, header := range []string{"cuda_runtime.h", "nccl.h", "nccl_device.h"} {
+		text, err := os.ReadFile("include/" + header)
+		require.NoError(t, err)
+		for _, match := range regexp.MustCompile(`(?m)^(?:cudaError_t|ncclResult_t) (\w+)\(`).FindAllSubmatch(text, -1) {
+			calls = append(calls, string(match[1]))
+		}
+	}
+	require.Contains(t, calls, "cudaMalloc")
+	// These two are called only after another has failed.
+	return slices.DeleteFunc(calls, func(call string) bool { return call == "cudaGetLastError" || call == "ncclCommAbort" })
+}

@@ -1,0 +1,80 @@
+// The part of NCCL's device API that the kernels and the backend use, for the emulator and the stand-in.
+#pragma once
+#include <cstdint>
+
+#include "nccl.h"
+
+namespace emulator {
+struct GinEndpoint;
+}
+
+enum ncclGinType_t { NCCL_GIN_TYPE_NONE = 0, NCCL_GIN_TYPE_PROXY = 2 };
+enum ncclGinConnectionType_t { NCCL_GIN_CONNECTION_NONE, NCCL_GIN_CONNECTION_FULL, NCCL_GIN_CONNECTION_RAIL };
+
+struct ncclCommProperties_t {
+  bool deviceApiSupport;
+  int nLsaTeams;
+  ncclGinType_t ginType, railedGinType;
+};
+
+struct ncclDevCommRequirements_t {
+  ncclGinConnectionType_t ginConnectionType = NCCL_GIN_CONNECTION_NONE;
+  int ginSignalCount = 0, ginContextCount = 4;
+  bool ginVaSignalsRequired = true;
+};
+
+#define NCCL_COMM_PROPERTIES_INITIALIZER ncclCommProperties_t()
+#define NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER ncclDevCommRequirements_t()
+
+struct ncclDevComm {
+  int rank, nRanks;
+  uint32_t ginContextCount;
+  emulator::GinEndpoint* endpoint;
+};
+
+extern "C" {
+ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t* properties);
+ncclResult_t ncclGetPeerDevicePointer(ncclWindow_t window, size_t offset, int peer, void** address);
+ncclResult_t ncclDevCommCreate(ncclComm_t comm, const ncclDevCommRequirements_t* needs, ncclDevComm* made);
+ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const ncclDevComm* made);
+}
+
+// The world is the only team.
+struct ncclTeam {};
+inline ncclTeam ncclTeamWorld(const ncclDevComm&) { return {}; }
+
+struct ncclGin_StrongSignalInc {
+  uint32_t signal;
+};
+
+struct ncclGin_WeakSignalInc {
+  uint32_t signal;
+};
+
+class ncclGin {
+ public:
+  ncclGin(const ncclDevComm& comm, int context) : endpoint_(comm.endpoint), context_(context) {}
+
+  void put(ncclTeam, int peer, ncclWindow_t to, size_t to_offset, ncclWindow_t from, size_t from_offset,
+           size_t bytes) const;
+
+  template <class Value>
+  void putValue(ncclTeam, int peer, ncclWindow_t to, size_t to_offset, Value value) const {
+    put_value(peer, to, to_offset, &value, sizeof value);
+  }
+
+  void signal(ncclTeam, int peer, ncclGin_StrongSignalInc action) const {
+    increment(peer, action.signal, true);
+  }
+  void signal(ncclTeam, int peer, ncclGin_WeakSignalInc action) const {
+    increment(peer, action.signal, false);
+  }
+  uint64_t readSignal(uint32_t signal) const;
+
+ private:
+  void put_value(int peer, ncclWindow_t to, size_t to_offset, const void* value, size_t bytes) const;
+  void increment(int peer, uint32_t signal, bool strong) const;
+
+  emulator::GinEndpoint* endpoint_;
+  int context_;
+};

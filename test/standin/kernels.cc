@@ -1,0 +1,3 @@
+//go:build standin
+
+#include "../emulator/native/kernels.cc"

@@ -1,0 +1,3 @@
+//go:build standin
+
+#include "runtime/all.cc"

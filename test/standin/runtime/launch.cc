@@ -1,0 +1,93 @@
+// Kernels. All take ep_args and ep_launch, which is how the stand-in finds their pointers.
+#include <dlfcn.h>
+
+#include "kernels.h"
+#include "standin.h"
+#include "stream.h"
+
+using namespace standin;
+
+namespace {
+
+constexpr uint32_t kMostThreads = emulator::kWarpsPerSm * emulator::kLanes;
+
+// Loading a kernel, which happens when it is first needed, may wait for the whole device.
+void load(const void* kernel) {
+  require(kernel != nullptr, cudaErrorInvalidDeviceFunction, "the kernel is null");
+  if (current_device().loaded_kernels.insert(kernel).second && !captured_stream()) synchronize_device();
+}
+
+// Replaces a kernel's addresses with those of their bytes. One that the device may not use traps,
+// whether or not the kernel would have followed it.
+class Translation {
+ public:
+  explicit Translation(Queue& queue) : queue_(queue) {}
+
+  template <class Pointee>
+  void operator()(Pointee*& address) {
+    if (!address || queue_.device.sticky) return;
+    const Span span = resolve(address, 1);
+    if (!span) return queue_.trap("a kernel was given host memory, or memory that has been freed");
+    if (!kernels_can_use(queue_.device, *span.allocation))
+      return queue_.trap("a kernel was given memory that its device has no access to");
+    address = static_cast<Pointee*>(static_cast<void*>(span.data()));
+    used.push_back(span);
+  }
+
+  std::vector<Span> used;
+
+ private:
+  Queue& queue_;
+};
+
+void run_kernel(Queue& queue, EmulatedKernel kernel, uint32_t blocks, uint32_t threads, ep_args args,
+                ep_launch launch) {
+  Translation translate(queue);
+  for (char*& window : args.window) translate(window);
+  translate(args.abort), translate(args.network);
+  if (queue.device.sticky) return;
+  queue.grids.run(queue.device.sms, blocks, threads, [&] { kernel(args, launch); });
+  queue.check_live(translate.used);
+}
+
+}  // namespace
+
+const void* standin::kernel_address(int id) {
+  static const auto lookup = [] {
+    if (settings().kernels.empty()) return &emulated_kernel;
+    void* const library = dlopen(settings().kernels.c_str(), RTLD_NOW);
+    void* const found = library ? dlsym(library, "emulated_kernel") : nullptr;
+    if (!found) emulator::fail("EPBENCH_STANDIN_KERNELS: %s", dlerror());
+    return reinterpret_cast<decltype(&emulated_kernel)>(found);
+  }();
+  return reinterpret_cast<const void*>(lookup(id));
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
+  return cuda_call(__func__, kOther, [&] {
+    load(kernel);
+    attributes->maxThreadsPerBlock = kMostThreads;
+  });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kernel, int threads,
+                                                          size_t) {
+  return cuda_call(__func__, kOther, [&] {
+    require(threads > 0, cudaErrorInvalidValue, "a block has no threads");
+    load(kernel);
+    *blocks = emulator::kWarpsPerSm / ((threads + emulator::kLanes - 1) / emulator::kLanes);
+  });
+}
+
+cudaError_t cudaLaunchKernel(const void* address, dim3 grid, dim3 block, void** parameters, size_t,
+                             cudaStream_t stream) {
+  return cuda_call(__func__, kOther, [&] {
+    require(grid.x && block.x && block.x <= kMostThreads, cudaErrorInvalidConfiguration,
+            "the grid is empty, or a block is beyond the launch bounds");
+    load(address);
+    const auto kernel = reinterpret_cast<EmulatedKernel>(const_cast<void*>(address));
+    const ep_args args = *static_cast<const ep_args*>(parameters[0]);
+    const ep_launch launch = *static_cast<const ep_launch*>(parameters[1]);
+    submit(stream, [=](Queue& queue) { run_kernel(queue, kernel, grid.x, block.x, args, launch); });
+  });
+}

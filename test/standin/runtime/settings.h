@@ -1,0 +1,41 @@
+// The stand-in machine, as the environment describes it. docs/kernels-testing.md lists the variables.
+#pragma once
+#include <cstdint>
+#include <string>
+
+namespace standin {
+
+enum class Gin { kNone, kRail, kFull };
+
+// Which call fails: the nth of that name on threads whose current device is `device`.
+struct Injection {
+  std::string call;
+  int nth = 0, device = 0;
+  bool sticks = false;
+};
+
+struct Settings {
+  int gpus, sms;
+  uint64_t memory_bytes;
+  // GPUs can reach each other in consecutive groups of this size.
+  int peer_group;
+  // NCCL takes processes with different numbers here for different hosts.
+  int host;
+  int nccl_version;  // 0 where there is no NCCL
+  bool lsa;
+  Gin gin;
+  uint64_t seed;
+  Injection injection;
+  std::string log, kernels;
+  int hardware_queues;
+};
+
+const Settings& settings();
+
+// Appends a line to the log, if there is one.
+[[gnu::format(printf, 1, 2)]] void log(const char* format, ...);
+
+// Reports, here and on standard error, what a real machine would answer with a hang or with nothing.
+[[gnu::format(printf, 1, 2)]] void violation(const char* format, ...);
+
+}  // namespace standin
