@@ -91,8 +91,9 @@ func (r *runner) measureHere(ctx context.Context, m Measurement) error {
 		message = message[at+len("epbench: "):]
 	}
 	switch code := exit.ExitCode(); {
-	case code == ep.ExitInput && strings.Contains(message, "memory"):
-		return doesNotFit{message}
+	case code == ep.ExitInput && strings.Contains(message, "of memory"):
+		reason, _, _ := strings.Cut(message, "; lower ") // that advice is about bench's own flags
+		return doesNotFit{reason}
 	case code == ep.ExitInput || code == ep.ExitWrong:
 		return &ep.Error{Code: code, Err: errors.New(message)}
 	default:

@@ -2,10 +2,7 @@ package sweep
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -13,7 +10,6 @@ import (
 
 	"epbench/internal/ep"
 	"epbench/internal/model"
-	"epbench/internal/routing"
 	"epbench/internal/wideep"
 )
 
@@ -114,52 +110,4 @@ func parsePrecision(text string) ep.DType {
 		return ep.BF16
 	}
 	return ""
-}
-
-// recording is --routing-trace, as loaded for one model.
-type recording struct {
-	*routing.Trace
-	// path is absolute. digest follows the chosen layer's content, so a moved trace is the same.
-	path, digest string
-}
-
-type traceKey struct {
-	model         string
-	experts, topK int
-}
-
-type loadedTrace struct {
-	*recording
-	err error
-}
-
-func (p *planner) loadTrace(m Model) (*recording, error) {
-	if p.Trace == "" {
-		return nil, nil
-	}
-	key := traceKey{m.Name, m.Experts, m.TopK}
-	loaded, ok := p.traces[key]
-	if !ok {
-		loaded.recording, loaded.err = loadRecording(p.Trace, p.Layer, m)
-		p.traces[key] = loaded
-	}
-	return loaded.recording, loaded.err
-}
-
-func loadRecording(path string, layer *int, m Model) (*recording, error) {
-	trace, err := routing.LoadTrace(path, routing.TraceRequest{Layer: layer, Experts: m.Experts, TopK: m.TopK, MoELayerIDs: m.layerIDs})
-	if err != nil {
-		return nil, err
-	}
-	load, err := trace.LoadFor(m.Experts, m.TopK)
-	if err != nil {
-		return nil, err
-	}
-	hash := sha256.New()
-	err = binary.Write(hash, binary.LittleEndian, load)
-	for _, batch := range trace.Tokens() {
-		err = errors.Join(err, binary.Write(hash, binary.LittleEndian, batch.IDs))
-	}
-	path, absErr := filepath.Abs(path)
-	return &recording{trace, path, fmt.Sprintf("%.6x", hash.Sum(nil))}, errors.Join(err, absErr)
 }

@@ -227,7 +227,7 @@ func newPlanner(opts Options) (*planner, error) {
 
 func (p *planner) add(ctx context.Context, configs ...*wideep.Config) error {
 	for _, c := range configs {
-		if point, err := p.planPoint(c); err != nil {
+		if point, err := p.planPoint(ctx, c); err != nil {
 			p.plan.addFault(c.File, err)
 		} else {
 			p.plan.Points = append(p.plan.Points, point)

@@ -122,6 +122,18 @@ func TestPrediction(t *testing.T) {
 	assert.InDelta(t, 14*tokens*row/450e3, boards.Combine.NominalUs, 1e-9)
 }
 
+func TestPlanningCasesTogetherChangesNoFigure(t *testing.T) {
+	counts := write(t, filepath.Join(t.TempDir(), "counts.json"), `{"logical_count": [[900`+strings.Repeat(", 50", 255)+`]]}`)
+	for _, opts := range []Options{{Routing: ep.Random}, {Routing: ep.Grouped}, {Routing: ep.Zipf}, {Routing: ep.RoundRobin}, {Trace: counts}} {
+		opts.Grid.EP = []int{16}
+		together := pointOf(t, opts, "gpus_per_node: 4", "gpus_per_node: 8", "8 64", "200 16 90")
+		for i, concurrency := range together.Concurrency {
+			alone := pointOf(t, opts, "gpus_per_node: 4", "gpus_per_node: 8", "8 64", strconv.Itoa(concurrency))
+			assert.Equal(t, alone.Gen.Exchanges[0].Prediction, together.Gen.Exchanges[i].Prediction, opts.Routing)
+		}
+	}
+}
+
 func TestExpertsThatDoNotDivide(t *testing.T) {
 	p := pointOf(t, Options{Grid: wideep.Grid{EP: []int{48}, Slots: []int{0}}})
 	assert.Equal(t, []int{0, 288}, []int{p.Slots, p.Gen.Exchanges[0].Slots})

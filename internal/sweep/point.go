@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,7 +14,7 @@ import (
 // maxRoundTokens bounds the tokens of all ranks in a round, and so the time to count their traffic.
 const maxRoundTokens = 1 << 24
 
-func (p *planner) planPoint(c *wideep.Config) (*Point, error) {
+func (p *planner) planPoint(ctx context.Context, c *wideep.Config) (*Point, error) {
 	point := &Point{
 		File: c.File, GridPoint: c.Point, Name: c.Name(),
 		ISL: c.Benchmark.InputLength, OSL: c.Benchmark.OutputLength, Mode: c.Benchmark.Mode,
@@ -35,8 +36,11 @@ func (p *planner) planPoint(c *wideep.Config) (*Point, error) {
 	if err != nil {
 		return nil, err
 	}
-	if point.trace, err = p.loadTrace(point.Model); err != nil {
+	if point.trace, err = p.loadTrace(ctx, point.Model); err != nil {
 		return nil, err
+	}
+	if point.trace != nil {
+		point.noteTrace()
 	}
 	var faults wideep.Faults
 	for _, role := range roles {
@@ -45,6 +49,13 @@ func (p *planner) planPoint(c *wideep.Config) (*Point, error) {
 		}
 	}
 	return point, faults.Err()
+}
+
+func (p *Point) noteTrace() {
+	p.Notes = append(p.Notes, p.trace.Notes()...)
+	if recorded := len(p.trace.Layers()); p.Slots > 0 && recorded < p.Model.MoELayers {
+		p.notef("the trace has %d of the %d MoE layers; a placement file takes the others' load as even", recorded, p.Model.MoELayers)
+	}
 }
 
 func planRole(c *wideep.Config, w wideep.Worker) Role {

@@ -3,6 +3,7 @@ package sweep
 import (
 	"context"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -34,25 +35,6 @@ type PhasePrediction struct {
 
 func (p Prediction) roundTripUs() float64 { return p.Dispatch.NominalUs + p.Combine.NominalUs }
 
-func predictAll(ctx context.Context, points []*Point) error {
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	started := map[*Exchange]bool{}
-	for _, point := range points {
-		for _, e := range point.exchanges() {
-			if !started[e] && ctx.Err() == nil {
-				started[e] = true
-				group.Go(func() error {
-					e.Prediction, e.err = e.predict(point.GPU)
-					return nil
-				})
-			}
-		}
-	}
-	_ = group.Wait() // a case's error fails only the points that have it
-	return ctx.Err()
-}
-
 // domains deals the ranks evenly to their hosts, and joins the hosts that NVLink does.
 func (c Case) domains(gpu wideep.GPU) ep.Topology {
 	hostsPerDomain := max(gpu.Domain/c.GPUsPerNode, 1)
@@ -63,15 +45,62 @@ func (c Case) domains(gpu wideep.GPU) ep.Topology {
 	return domains
 }
 
-func (e *Exchange) predict(gpu wideep.GPU) (Prediction, error) {
-	c := e.onNodes(e.domains(gpu))
+// series holds cases that differ only in their tokens, where a rank's smaller batch is the start
+// of its larger one. Each token's traffic is then counted once for all of them.
+type series struct {
+	gpu       wideep.GPU
+	exchanges []*Exchange
+}
+
+func (e *Exchange) seriesKey() Case {
+	key := e.Case
+	if drawn := e.trace != nil && e.trace.Tokens() == nil; drawn || e.Routing == ep.Random || e.Routing == ep.Grouped || e.Routing == ep.Zipf {
+		key.Tokens = 0
+	}
+	return key
+}
+
+// predictAll fills in each exchange's prediction, or its error, which fails only its own points.
+func predictAll(ctx context.Context, points []*Point) error {
+	all, seen := map[Case]*series{}, map[*Exchange]bool{}
+	for _, point := range points {
+		for _, e := range point.exchanges() {
+			key := e.seriesKey()
+			if all[key] == nil {
+				all[key] = &series{gpu: point.GPU}
+			}
+			if !seen[e] {
+				seen[e], all[key].exchanges = true, append(all[key].exchanges, e)
+			}
+		}
+	}
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, s := range all {
+		group.Go(func() error {
+			if ctx.Err() == nil {
+				s.predict()
+			}
+			return ctx.Err()
+		})
+	}
+	return group.Wait()
+}
+
+func (s *series) predict() {
+	slices.SortFunc(s.exchanges, func(a, b *Exchange) int { return a.Tokens - b.Tokens })
+	largest := s.exchanges[len(s.exchanges)-1]
+	c := largest.onNodes(largest.domains(s.gpu))
 	var trace *routing.Trace
-	if e.trace != nil {
-		trace = e.trace.Trace
+	if largest.trace != nil {
+		trace = largest.trace.Trace
 	}
 	router, err := routing.New(c, trace)
 	if err != nil {
-		return Prediction{}, err
+		for _, e := range s.exchanges {
+			e.err = err
+		}
+		return
 	}
 	batches := make([]ep.Batch, c.WorldSize)
 	for rank := range batches {
@@ -82,28 +111,32 @@ func (e *Exchange) predict(gpu wideep.GPU) (Prediction, error) {
 	if c.Nodes > 1 {
 		kernelTypes = []ep.KernelType{ep.InterNode, ep.InterNodeV1}
 	}
-	var best Prediction
 	for i, kernelType := range kernelTypes {
 		c.KernelType = kernelType
-		traffic := routing.CountTraffic(c, func(rank int) ep.Batch { return batches[rank] })
-		p := Prediction{
-			Domains: c.NodeSizes, KernelType: kernelType, Imbalance: traffic.Imbalance(),
-			Dispatch: predictPhase(traffic, c.DispatchRowBytes(), gpu), Combine: predictPhase(traffic, c.CombineRowBytes(), gpu),
-		}
-		if i == 0 || p.roundTripUs() < best.roundTripUs() {
-			best = p
+		traffic, counted := routing.NewTally(c), 0
+		for _, e := range s.exchanges {
+			traffic.Add(func(rank int) ep.Batch {
+				return ep.Batch{TopK: c.TopK, IDs: batches[rank].IDs[counted*c.TopK : e.Tokens*c.TopK]}
+			})
+			counted = e.Tokens
+			p := Prediction{
+				Domains: c.NodeSizes, KernelType: kernelType, Imbalance: traffic.Imbalance(),
+				Dispatch: predictPhase(traffic, c.DispatchRowBytes(), s.gpu), Combine: predictPhase(traffic, c.CombineRowBytes(), s.gpu),
+			}
+			if i == 0 || p.roundTripUs() < e.Prediction.roundTripUs() {
+				e.Prediction = p
+			}
 		}
 	}
-	return best, nil
 }
 
-func predictPhase(traffic routing.Traffic, rowBytes int, gpu wideep.GPU) PhasePrediction {
+func predictPhase(traffic *routing.Tally, rowBytes int, gpu wideep.GPU) PhasePrediction {
 	bytes := func(rows routing.PathRows) result.Paths {
 		size := int64(rowBytes)
 		return result.Paths{Local: rows.Local * size, Peer: rows.Peer * size, Network: rows.Network * size}
 	}
 	const bytesPerUsAtOneGBps = 1e3
-	busiest := bytes(traffic.Busiest)
+	busiest := bytes(traffic.Busiest())
 	us := max(float64(busiest.Peer)/gpu.NVLinkGBps, float64(busiest.Network)/gpu.NetworkGBps) / bytesPerUsAtOneGBps
-	return PhasePrediction{bytes(traffic.Rows), busiest, us}
+	return PhasePrediction{bytes(traffic.Rows()), busiest, us}
 }

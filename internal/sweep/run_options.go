@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"epbench/internal/cuda"
 	"epbench/internal/ep"
-	"epbench/internal/gpuinfo"
 	"epbench/internal/slurm"
 )
 
@@ -59,10 +59,10 @@ func (o *RunOptions) resolve() error {
 		return nil
 	}
 	// Ranks that share a GPU would measure its memory, not a link.
-	if gpus := gpuinfo.Present(); gpus > 0 {
+	if gpus, err := cuda.Probe(); err == nil {
 		o.localRanks = gpus
 	} else if o.Backend == ep.CUDA {
-		return ep.Machinef("--backend cuda: this machine has no GPU; drop --local, or use --backend cpu")
+		return ep.Machinef("--backend cuda: %w", err)
 	}
 	return nil
 }

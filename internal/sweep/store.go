@@ -13,7 +13,6 @@ import (
 
 	"epbench/internal/atomicfile"
 	"epbench/internal/ep"
-	"epbench/internal/eplb"
 	"epbench/internal/result"
 	"epbench/internal/userfile"
 	"epbench/internal/wideep"
@@ -94,27 +93,17 @@ func (p *Point) savePlacement(dir string, role wideep.Role) error {
 	if p.trace == nil || w.Balancer.Slots < p.Model.Experts || w.Balancer.HasAssignments {
 		return nil
 	}
-	plan, err := eplb.PlaceAll(p.layerLoads(w.Drafts()), eplb.Spec{Ranks: w.EP, Slots: w.Balancer.Slots})
+	plan, err := p.trace.place(w.EP, w.Balancer.Slots)
 	if err != nil {
 		return err
 	}
+	// TensorRT-LLM wants assignments for its draft layers too. They follow the last layer.
+	for range w.Drafts() {
+		draft := plan.Layers[len(plan.Layers)-1]
+		draft.Layer++
+		plan.Layers = append(slices.Clip(plan.Layers), draft)
+	}
 	return atomicfile.Write(filepath.Join(dir, placementFile(role)), plan.YAML())
-}
-
-// layerLoads gives an even load to each layer that the trace lacks, draft layers included, since
-// TensorRT-LLM wants assignments for every layer or for none.
-func (p *Point) layerLoads(drafts int) []eplb.LayerLoad {
-	layers, wanted := slices.Clone(p.trace.Layers()), slices.Clone(p.Model.layerIDs)
-	for i := 0; i < drafts && len(wanted) > 0; i++ {
-		wanted = append(wanted, wanted[len(wanted)-1]+1)
-	}
-	for _, id := range wanted {
-		if !slices.ContainsFunc(layers, func(l eplb.LayerLoad) bool { return l.Layer == id }) {
-			layers = append(layers, eplb.LayerLoad{Layer: id, Load: slices.Repeat([]float64{1}, p.Model.Experts)})
-		}
-	}
-	slices.SortFunc(layers, func(a, b eplb.LayerLoad) int { return a.Layer - b.Layer })
-	return layers
 }
 
 func writeJSON[T any](path string, value T) error {
