@@ -1,0 +1,61 @@
+// Capture and replay. Every graph is a single chain, so it needs only its rank's hardware queue.
+#include "runtime.h"
+
+using ep_native::pointer;
+
+struct ep_cuda_graph {
+  cudaGraph_t captured = nullptr;
+  cudaGraphExec_t executable = nullptr;
+};
+
+ep_cuda_error ep_cuda_begin_capture(ep_cuda_rank* rank) {
+  return EP_CUDA(cudaStreamBeginCapture, rank->stream, cudaStreamCaptureModeThreadLocal);
+}
+
+ep_cuda_error ep_cuda_launch(ep_cuda_rank* rank, int kernel, int blocks, int threads,
+                             const ep_cuda_args* given, ep_launch launch) {
+  if (kernel < 0 || kernel >= EP_KERNELS) return ep_native::failure("there is no kernel %d", kernel);
+  ep_args args = {};
+  args.plan = given->plan;
+  for (int r = 0; r < EP_MAX_RANKS; r++) args.window[r] = static_cast<char*>(pointer(given->window[r]));
+  args.abort = static_cast<const uint64_t*>(rank->abort_on_device);
+  args.timeout_ns = given->timeout_ns;
+  args.network = pointer(given->network);
+  void* parameters[] = {&args, &launch};
+  return EP_CUDA(cudaLaunchKernel, ep_native::kernel_address(kernel), dim3(blocks), dim3(threads), parameters,
+                 0, rank->stream);
+}
+
+ep_cuda_error ep_cuda_copy(ep_cuda_rank* rank, uintptr_t to, uintptr_t from, size_t bytes) {
+  return EP_CUDA(cudaMemcpyAsync, pointer(to), pointer(from), bytes, cudaMemcpyDeviceToDevice, rank->stream);
+}
+
+ep_cuda_error ep_cuda_end_capture(ep_cuda_rank* rank, ep_cuda_graph** out) {
+  ep_cuda_graph& graph = *(*out = new ep_cuda_graph);
+  EP_TRY(EP_CUDA(cudaStreamEndCapture, rank->stream, &graph.captured));
+  EP_TRY(EP_CUDA(cudaGraphInstantiateWithFlags, &graph.executable, graph.captured, 0));
+  // Otherwise the first launch would upload it, while other ranks' kernels are waiting.
+  EP_TRY(EP_CUDA(cudaGraphUpload, graph.executable, rank->stream));
+  return EP_CUDA(cudaStreamSynchronize, rank->stream);
+}
+
+// The capture has already failed, and its caller reports why.
+void ep_cuda_cancel_capture(ep_cuda_rank* rank) {
+  cudaGraph_t partial = nullptr;
+  cudaStreamEndCapture(rank->stream, &partial);
+  if (partial) cudaGraphDestroy(partial);
+  cudaGetLastError();
+}
+
+ep_cuda_error ep_cuda_graph_launch(ep_cuda_rank* rank, ep_cuda_graph* graph, int times) {
+  for (int i = 0; i < times; i++) EP_TRY(EP_CUDA(cudaGraphLaunch, graph->executable, rank->stream));
+  return nullptr;
+}
+
+ep_cuda_error ep_cuda_graph_destroy(ep_cuda_graph* graph) {
+  ep_cuda_error error = nullptr;
+  if (graph->executable) error = EP_CUDA(cudaGraphExecDestroy, graph->executable);
+  if (graph->captured) ep_native::keep_first(error, EP_CUDA(cudaGraphDestroy, graph->captured));
+  delete graph;
+  return error;
+}

@@ -1,0 +1,10 @@
+// The one translation unit that holds the kernels.
+#include "../../../kernels/registry.h"
+
+namespace ep_native {
+
+const void* kernel_address(int kernel) {
+  return reinterpret_cast<const void*>(EP_NAMESPACE::kKernels[kernel]);
+}
+
+}  // namespace ep_native

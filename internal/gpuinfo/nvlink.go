@@ -1,0 +1,61 @@
+//go:build cuda
+
+package gpuinfo
+
+import (
+	"encoding/binary"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+)
+
+// errorFields are a link's error counters. GPUs before Blackwell have the first three, and later
+// ones the rest.
+var errorFields = []uint32{
+	nvml.FI_DEV_NVLINK_ERROR_DL_REPLAY, nvml.FI_DEV_NVLINK_ERROR_DL_RECOVERY, nvml.FI_DEV_NVLINK_ERROR_DL_CRC,
+	nvml.FI_DEV_NVLINK_COUNT_RCV_ERRORS, nvml.FI_DEV_NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS,
+	nvml.FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
+}
+
+// linkGBps is a link's nominal rate in one direction, by NVML's number for its version: 1 is
+// NVLink 1, 2 to 6 are NVLink 2.0 to 4.0, and 7 is NVLink 5. NVML's own speed fields give the
+// signalling rate, which is higher than any that data can reach.
+var linkGBps = map[uint32]float64{1: 20, 2: 25, 3: 25, 4: 25, 5: 25, 6: 25, 7: 50}
+
+func (g nvmlGPU) links() []Link {
+	var links []Link
+	for index := range nvml.NVLINK_MAX_LINKS {
+		state, status := g.GetNvLinkState(index)
+		if status != nvml.SUCCESS {
+			continue
+		}
+		link := Link{Index: index, Up: state == nvml.FEATURE_ENABLED, Errors: g.linkErrors(index)}
+		if link.Up {
+			link.GBps = linkGBps[known(g.GetNvLinkVersion(index))]
+		}
+		links = append(links, link)
+	}
+	return links
+}
+
+func (g nvmlGPU) linkErrors(link int) uint64 {
+	fields := make([]nvml.FieldValue, len(errorFields))
+	for i, id := range errorFields {
+		fields[i] = nvml.FieldValue{FieldId: id, ScopeId: uint32(link)}
+	}
+	if g.GetFieldValues(fields) != nvml.SUCCESS {
+		return 0
+	}
+	var sum uint64
+	for _, field := range fields {
+		if nvml.Return(field.NvmlReturn) != nvml.SUCCESS {
+			continue
+		}
+		switch nvml.ValueType(field.ValueType) {
+		case nvml.VALUE_TYPE_UNSIGNED_INT:
+			sum += uint64(binary.NativeEndian.Uint32(field.Value[:]))
+		case nvml.VALUE_TYPE_UNSIGNED_LONG, nvml.VALUE_TYPE_UNSIGNED_LONG_LONG:
+			sum += binary.NativeEndian.Uint64(field.Value[:])
+		}
+	}
+	return sum
+}
