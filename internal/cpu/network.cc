@@ -1,5 +1,7 @@
 #include "network.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
@@ -13,6 +15,9 @@ namespace ep_cpu {
 namespace {
 
 constexpr int kSleepMs = 2;
+
+// Puts wait for a signal or for this many bytes: few long writes are faster than many short ones.
+constexpr size_t kSendBytes = 2 << 20;
 
 // Up to this many sockets, trying each is cheaper than asking poll first.
 constexpr size_t kTriedDirectly = 2;
@@ -35,6 +40,8 @@ Network::Network(const ep_cpu_config& config, uint64_t* abort)
     if (config.socket[peer] >= 0) open_.push_back(&links_[peer]);
   }
   polled_.resize(open_.size());
+  // A default such as BBR paces each burst. Where this is refused, the default only costs time.
+  for (const Link* link : open_) setsockopt(link->socket, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
 }
 
 Frame& Network::enqueue(Link& link, const Frame& frame) {
@@ -59,7 +66,7 @@ void Network::put(uint32_t peer, int64_t to, int64_t from, int64_t bytes) {
     link.queue.push_back({{}, window_ + from, size_t(bytes)});
   }
   link.queued_since_send += bytes;
-  if (link.queued_since_send >= kPutBytes * 3 / 4) exchange();
+  if (link.queued_since_send >= kSendBytes) exchange();
 }
 
 void Network::put_word(uint32_t peer, int64_t to, uint32_t word) {

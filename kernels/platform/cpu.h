@@ -116,7 +116,7 @@ EP_DEVICE void overwrite(char* to, uint32_t bytes, uint32_t word) {
   for (uint32_t at = 0; at < bytes; at += 64) *reinterpret_cast<volatile uint32_t*>(to + at) = word;
 }
 
-// Rows are summed and sent in batches of this size, so that the socket reads them from cache.
+// Rows are staged and handed to the network in batches of this size.
 constexpr uint32_t kPutBytes = 256 << 10;
 
 void net_put(const ep_args& args, bool wanted, uint32_t peer, int64_t to, int64_t from, int64_t bytes);
