@@ -30,7 +30,7 @@ var KernelTypes = []KernelType{IntraNode, IntraNodeLL, InterNode, InterNodeV1, I
 func (k KernelType) IntraNodeOnly() bool { return k == IntraNode || k == IntraNodeLL }
 
 // ForNetwork reports whether the type exists to cross nodes, and so splits a lone node in two.
-func (k KernelType) ForNetwork() bool { return !k.IntraNodeOnly() && k != NCCL }
+func (k KernelType) ForNetwork() bool { return k == InterNode || k.TwoHop() || k == AsyncLL }
 
 // TwoHop reports whether rows reach another node's ranks through a forwarder there.
 func (k KernelType) TwoHop() bool { return k == InterNodeV1 || k == InterNodeV1LL }
