@@ -17,7 +17,7 @@ func recorded(c ep.Case, t *Trace) (pattern, error) {
 	}
 	var p pattern
 	if streams := t.Tokens(); streams != nil {
-		p = replay(c, streams)
+		p = replay(c, streams, t.PooledTokens())
 		p.load = load
 	} else {
 		if used := len(slices.DeleteFunc(slices.Clone(load), func(count float64) bool { return count == 0 })); used < c.TopK {
@@ -33,7 +33,7 @@ func recorded(c ep.Case, t *Trace) (pattern, error) {
 
 // replay hands out recorded tokens in order; each draw takes the next ones. If the trace has
 // tokens from as many ranks as the case, each rank takes its own. Otherwise they share one queue.
-func replay(c ep.Case, streams []ep.Batch) pattern {
+func replay(c ep.Case, streams []ep.Batch, queue ep.Batch) pattern {
 	own := len(streams) == c.WorldSize
 	starts := make([]int, c.WorldSize+1)
 	for rank := range c.WorldSize {
@@ -43,18 +43,11 @@ func replay(c ep.Case, streams []ep.Batch) pattern {
 	if own && c.WorldSize > 1 {
 		return replayOwn(c, streams)
 	}
-	streams = slices.DeleteFunc(slices.Clone(streams), func(stream ep.Batch) bool { return stream.Tokens() == 0 })
-	queue := streams[0]
-	if len(streams) > 1 {
-		queue.IDs = nil
-		for _, stream := range streams {
-			queue.IDs = append(queue.IDs, stream.IDs...)
-		}
-	}
+	senders := len(slices.DeleteFunc(slices.Clone(streams), func(stream ep.Batch) bool { return stream.Tokens() == 0 }))
 	perRound := starts[c.WorldSize]
 	note := fmt.Sprintf("%d recorded tokens are dealt to the ranks in order, %d a round", queue.Tokens(), perRound)
-	if len(streams) > 1 {
-		note = fmt.Sprintf("the recording's %d ranks are pooled: %s", len(streams), note)
+	if senders > 1 {
+		note = fmt.Sprintf("the recording's %d ranks are pooled: %s", senders, note)
 	}
 	return pattern{
 		notes: []string{note + roundsNote(queue.Tokens(), perRound)},

@@ -249,7 +249,8 @@ func TestRanksReplayTheirOwnTokens(t *testing.T) {
 	streams := []ep.Batch{{TopK: 1, IDs: make([]int32, 300)}, {TopK: 1, IDs: []int32{3}}}
 	streams[0].IDs[128] = 2
 	r := &Router{c: routedCase(ep.Recorded, 2, 4, 1, 128)}
-	r.pattern = replay(r.c, streams)
+	pooled := ep.Batch{TopK: 1, IDs: slices.Concat(streams[0].IDs, streams[1].IDs)}
+	r.pattern = replay(r.c, streams, pooled)
 	assert.Equal(t, streams[0].IDs[128:256], r.Batch(0, 1).IDs)
 	assert.Equal(t, slices.Repeat([]int32{3}, 128), r.Batch(1, 0).IDs)
 	assert.Equal(t, []string{
@@ -257,7 +258,7 @@ func TestRanksReplayTheirOwnTokens(t *testing.T) {
 		"rank 0 recorded 300 tokens and sends 128 a round: they are split into rounds, and the first is timed",
 		"rank 1 recorded 1 tokens and sends 128 a round: they repeat to fill it",
 	}, r.Notes())
-	assert.Contains(t, replay(routedCase(ep.Recorded, 4, 4, 1, 128), streams).notes[0], "2 ranks are pooled: 301 recorded tokens")
+	assert.Contains(t, replay(routedCase(ep.Recorded, 4, 4, 1, 128), streams, pooled).notes[0], "2 ranks are pooled: 301 recorded tokens")
 }
 
 func TestRoutingsThatCannotWork(t *testing.T) {

@@ -3,14 +3,12 @@ package trace
 import (
 	"bufio"
 	"bytes"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -39,7 +37,7 @@ func (c *collector) readCSV(r io.Reader) error {
 	f := &csvFile{collector: c}
 	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, maxLineBytes)
-	lines.Split(scanRecord)
+	lines.Split(new(recordSplitter).split)
 	number := 1
 	for ; lines.Scan(); number += 1 + bytes.Count(lines.Bytes(), []byte("\n")) {
 		if err := f.readLine(lines.Text()); err != nil {
@@ -59,23 +57,31 @@ func (c *collector) readCSV(r io.Reader) error {
 	return nil
 }
 
-// scanRecord splits at LF, CRLF or CR, but not within a quoted cell.
-func scanRecord(data []byte, atEOF bool) (int, []byte, error) {
-	quoted := false
-	for i, b := range data {
-		switch {
-		case b == '"' && (quoted || i == 0 || strings.IndexByte(",;\t|\" ", data[i-1]) >= 0):
-			quoted = !quoted
-		case quoted || b != '\n' && b != '\r':
+// recordSplitter splits at LF, CRLF or CR, but not within a quoted cell. It remembers how far it
+// has looked, since a long line arrives in many pieces.
+type recordSplitter struct {
+	next   int
+	quoted bool
+}
+
+func (s *recordSplitter) split(data []byte, atEOF bool) (int, []byte, error) {
+	for ; s.next < len(data); s.next++ {
+		switch i, b := s.next, data[s.next]; {
+		case b == '"' && (s.quoted || i == 0 || strings.IndexByte(",;\t|\" ", data[i-1]) >= 0):
+			s.quoted = !s.quoted
+		case s.quoted || b != '\n' && b != '\r':
 		case b == '\r' && i+1 == len(data) && !atEOF:
 			return 0, nil, nil
 		case hasPrefix(data[i:], "\r\n"):
+			s.next = 0
 			return i + 2, data[:i], nil
 		default:
+			s.next = 0
 			return i + 1, data[:i], nil
 		}
 	}
 	if atEOF && len(data) > 0 {
+		s.next = 0
 		return len(data), data, nil
 	}
 	return 0, nil, nil
@@ -139,7 +145,7 @@ func (f *csvFile) start() error {
 
 func (f *csvFile) readRow(cells []string) error {
 	cols := f.columns
-	if cols.header != nil && slices.EqualFunc(cells, cols.header, strings.EqualFold) && !(f.positional && looksLikeCounts(cells)) {
+	if slices.EqualFunc(cells, cols.header, strings.EqualFold) && (!f.positional || !looksLikeCounts(cells)) {
 		return nil // files were joined, each with its header
 	}
 	if first := strings.ToLower(cells[0]); slices.Contains([]string{"total", "totals", "grand total", "sum"}, first) {
@@ -189,78 +195,6 @@ func (f *csvFile) id(label *regexp.Regexp, cells []string, column int, of string
 		return n, nil
 	}
 	return 0, fmt.Errorf("column %d: %.40q is not the number of %s", column+1, cells[column], of)
-}
-
-var quotedCell = regexp.MustCompile(`"[^"]*"`)
-
-// separatorOf tries the comma last, since numbers may hold commas too.
-func separatorOf(line string) byte {
-	bare := strings.TrimSpace(quotedCell.ReplaceAllString(line, "x"))
-	for _, separator := range []byte("\t;|,") {
-		if strings.IndexByte(bare, separator) >= 0 {
-			return separator
-		}
-	}
-	return ' '
-}
-
-// split returns a line's cells, trimmed and without the empty ones at its end. There is at least one.
-func split(line string, separator byte) []string {
-	var cells []string
-	switch {
-	case separator == ' ':
-		cells = strings.Fields(strings.ReplaceAll(line, `"`, ""))
-	case !strings.Contains(line, `"`):
-		cells = strings.Split(line, string(separator))
-	default:
-		r := csv.NewReader(strings.NewReader(line))
-		r.Comma, r.LazyQuotes, r.TrimLeadingSpace = rune(separator), true, separator != '\t'
-		cells, _ = r.Read() // with lazy quotes, no line is an error
-	}
-	for i, cell := range cells {
-		cells[i] = strings.TrimSpace(cell)
-	}
-	for len(cells) > 1 && cells[len(cells)-1] == "" {
-		cells = cells[:len(cells)-1]
-	}
-	if len(cells) == 0 {
-		return []string{""}
-	}
-	return cells
-}
-
-var (
-	groupedByCommas = regexp.MustCompile(`^[1-9]\d{0,2}(,\d{3})+(\.\d*)?$`)
-	groupedByPoints = regexp.MustCompile(`^[1-9]\d{0,2}(\.\d{3})+(,\d*)?$`)
-	groupedByBlanks = regexp.MustCompile(`^[1-9]\d{0,2}([ '’\x{a0}\x{202f}]\d{3})+([.,]\d*)?$`)
-	blanks          = strings.NewReplacer(" ", "", "'", "", "’", "", "\u00a0", "", "\u202f", "")
-)
-
-// parseCount reads a number as spreadsheets write it. Where commas separate cells, a point is the
-// decimal mark. Elsewhere 1,234 could be either thing, and so could 1.234 between semicolons.
-func parseCount(cell string, separator byte) (float64, error) {
-	if value, err := strconv.ParseFloat(cell, 64); err == nil && (separator != ';' || !groupedByPoints.MatchString(cell)) {
-		return value, nil
-	}
-	commas, points := strings.Count(cell, ","), strings.Count(cell, ".")
-	text := cell
-	switch byCommas, byPoints := groupedByCommas.MatchString(cell), groupedByPoints.MatchString(cell); {
-	case (byCommas || byPoints) && commas+points == 1 && separator != ',':
-		return 0, fmt.Errorf("%q could hold a decimal mark or a thousands separator; save counts as plain numbers", cell)
-	case byCommas:
-		text = strings.ReplaceAll(cell, ",", "")
-	case byPoints:
-		text = strings.ReplaceAll(cell, ".", "")
-	case groupedByBlanks.MatchString(cell):
-		text = blanks.Replace(cell)
-	case cell == "":
-		return 0, errors.New("the cell is empty; write 0 for no load")
-	}
-	value, err := strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64)
-	if err != nil {
-		return 0, fmt.Errorf("%.40q is not a number", cell)
-	}
-	return value, nil
 }
 
 // countsUp reports whether each value is one more than the last.

@@ -46,6 +46,7 @@ func TestCalibrationKeepsEachRanksTokens(t *testing.T) {
 	trace := mustLoad(t, save(t, calibration), Request{Layer: new(4)})
 	assert.Equal(t, loads{3: {1, 1, 1, 3}, 4: {1, 3, 1, 0}}, loadsOf(trace))
 	assert.Equal(t, []ep.Batch{{TopK: 2, IDs: []int32{1, 0, 1, -1}}, {TopK: 2, IDs: []int32{2, 1}}}, trace.Tokens())
+	assert.Equal(t, []int32{1, 0, 1, -1, 2, 1}, trace.PooledTokens().IDs)
 	assert.Contains(t, notesOf(mustLoad(t, save(t, calibration), Request{Layer: new(3)})), "1 of 3 recorded tokens name an expert more than once")
 
 	for record, cause := range map[string]string{

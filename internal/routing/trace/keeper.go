@@ -29,6 +29,9 @@ func (k *keeper) add(rank, layer int, ids []float64) {
 	if start+stream.TopK > maxKeptIDs/len(k.streams) || len(ids) < stream.TopK {
 		return
 	}
+	if start+stream.TopK > cap(stream.IDs) { // doubling leaves less garbage than append would
+		stream.IDs = append(make([]int32, 0, min(2*start+stream.TopK, maxKeptIDs/len(k.streams))), stream.IDs...)
+	}
 	repeats := false
 	for _, id := range ids[:stream.TopK] {
 		repeats = repeats || id != ep.NoSlot && slices.Contains(stream.IDs[start:], int32(id))
@@ -38,6 +41,21 @@ func (k *keeper) add(rank, layer int, ids []float64) {
 	if repeats {
 		k.repeating++
 	}
+}
+
+// pool returns all ranks' tokens in one batch, whose memory the streams then share.
+func (k *keeper) pool() ep.Batch {
+	if len(k.streams) == 1 {
+		return k.streams[0]
+	}
+	all := ep.Batch{TopK: k.streams[0].TopK, IDs: make([]int32, 0, k.kept*k.streams[0].TopK)}
+	for rank, stream := range k.streams {
+		if len(stream.IDs) > 0 {
+			all.IDs = append(all.IDs, stream.IDs...)
+			k.streams[rank].IDs = all.IDs[len(all.IDs)-len(stream.IDs):]
+		}
+	}
+	return all
 }
 
 func (k *keeper) notes() []string {

@@ -55,7 +55,7 @@ func BenchmarkGigabyte(b *testing.B) {
 		},
 		"response": func(w io.Writer) {
 			n := gigabyte / len(b64(ids))
-			header := npy("|u1", fmt.Sprintf("%9d, %d, %d ", 3*n, layers, topK), "")
+			header := npy("|u1", fmt.Sprintf("%10d, %d, %d ", 3*n, layers, topK), "")
 			require.Zero(b, len(header)%3)
 			fmt.Fprint(w, `{"choices": [{"routed_experts": "`, b64(header))
 			repeat(w, n, same(b64(ids)))

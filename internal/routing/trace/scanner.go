@@ -192,9 +192,13 @@ func (s *scanner) bareWord() ([]byte, error) {
 
 // number reads a number, which may be in quotes.
 func (s *scanner) number() (float64, error) {
+	next := s.peek()
+	if value, ok := s.plainInteger(); ok {
+		return value, nil
+	}
 	var word []byte
 	var err error
-	if s.peek() == '"' {
+	if next == '"' {
 		var text string
 		text, err = s.text()
 		word = []byte(strings.TrimSpace(text))
@@ -209,6 +213,24 @@ func (s *scanner) number() (float64, error) {
 		return 0, fmt.Errorf("expected a number in the JSON, found %.20q", word)
 	}
 	return value, nil
+}
+
+// plainInteger is the quick way to read what nearly all of a large file is.
+func (s *scanner) plainInteger() (float64, bool) {
+	const exactDigits = 15
+	ahead, _ := s.r.Peek(min(s.r.Buffered(), exactDigits+1))
+	value := 0
+	for i, b := range ahead {
+		if b < '0' || b > '9' {
+			if i == 0 || b != ',' && b != ']' {
+				break
+			}
+			_, _ = s.r.Discard(i) // they are in the buffer
+			return float64(value), true
+		}
+		value = 10*value + int(b-'0')
+	}
+	return 0, false
 }
 
 func (s *scanner) whole() (int, error) {

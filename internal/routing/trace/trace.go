@@ -36,6 +36,7 @@ type Trace struct {
 
 	chosen     int
 	tokens     []ep.Batch
+	pooled     ep.Batch
 	layerNotes []string
 }
 
@@ -55,8 +56,8 @@ func Load(ctx context.Context, path string, want Request) (*Trace, error) {
 	if err := second.readPath(ctx, path); err != nil {
 		return nil, err
 	}
-	t.tokens = second.keep.streams
-	if !slices.ContainsFunc(t.tokens, func(b ep.Batch) bool { return len(b.IDs) > 0 }) {
+	t.pooled, t.tokens = second.keep.pool(), second.keep.streams
+	if len(t.pooled.IDs) == 0 {
 		return nil, ep.Inputf("%s changed while it was read; wait until the recording has ended", path)
 	}
 	t.layerNotes = append(t.layerNotes, second.keep.notes()...)
@@ -134,6 +135,9 @@ func (t *Trace) Layers() []eplb.LayerLoad { return t.layers }
 
 // Tokens holds the chosen layer's tokens, by the rank that sent them. It is nil for a trace of counts.
 func (t *Trace) Tokens() []ep.Batch { return t.tokens }
+
+// PooledTokens holds the Tokens of one rank after another.
+func (t *Trace) PooledTokens() ep.Batch { return t.pooled }
 
 // FileNotes say what a reader must know about how the file was understood.
 func (t *Trace) FileNotes() []string { return slices.Clone(t.notes) }
