@@ -8,6 +8,7 @@ enum {
   EP_MAX_BLOCKS = 1024,
   EP_MAX_WARPS = 16,
   EP_MAX_CHUNKS = 8,
+  EP_PING_TRIPS = 16,
   EP_SLOTS = 16,         // launches that keep epochs and stamps of their own
   EP_SCALE_BLOCK = 128,  // values to a scale in EP_FP8_BLOCKS
 };
@@ -35,6 +36,8 @@ enum {
   X(EP_COUNT_SLOTS, count_slots)                       \
   X(EP_MARK, mark)                                     \
   X(EP_MEET, meet)                                     \
+  X(EP_PING, ping)                                     \
+  X(EP_PING_ROWS, ping_rows)                           \
   X(EP_OVERWRITE_CACHE, overwrite_cache)
 
 #define EP_KERNEL_ID(id, name) id,
@@ -54,6 +57,8 @@ enum {
   EP_SLOT_COMBINE_END,
   EP_SLOT_COPY_COMBINE,
   EP_SLOT_COPY_COMBINE_END,
+  EP_SLOT_PING,
+  EP_SLOT_PING_ROWS,
 };
 
 // What a flag or a network signal announces, in the order of a round.
@@ -95,6 +100,12 @@ typedef struct {
   uint32_t first, rows;
 } ep_arrival;
 
+// What the host asks of the next ping.
+typedef struct {
+  uint64_t earlier_trips;  // with this peer
+  uint32_t peer, calls;
+} ep_ping;
+
 // The start of every window.
 typedef struct {
   // Written by peers.
@@ -112,6 +123,8 @@ typedef struct {
   uint32_t tokens;                                 // in `input`; the host writes it
   uint32_t events;                                 // in `trace`, lost ones included
   ep_status status;
+  ep_ping ping;
+  uint64_t trip_ns;  // of the last ping
 } ep_control;
 
 // What an origin's rows come with. It lies apart from ep_control because puts may write it.

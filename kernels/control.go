@@ -155,7 +155,7 @@ type Stage string
 
 var stages = [...]Stage{
 	C.EP_STAGE_PLAN: "plan", C.EP_STAGE_SEND: "send", C.EP_STAGE_FORWARD: "forward",
-	C.EP_STAGE_WAIT: "wait", C.EP_STAGE_REDUCE: "reduce",
+	C.EP_STAGE_WAIT: Wait, C.EP_STAGE_REDUCE: "reduce",
 }
 
 // Event is one stage of one block. A rank's block 0 and its last block to finish sending make them.

@@ -4,6 +4,7 @@
 #include "inter_node.cu"
 #include "intra_node.cu"
 #include "packed.cu"
+#include "ping.cu"
 #include "support.cu"
 #include "two_hop.cu"
 

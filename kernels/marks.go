@@ -1,0 +1,34 @@
+package kernels
+
+// #include "abi.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"epbench/internal/ep"
+)
+
+// Wait is the stage in which a block polls for other ranks' signals.
+const Wait Stage = "wait"
+
+// Stages lists the stages in the order of a round.
+func Stages() []Stage { return stages[:] }
+
+// EventsPerLaunch is room enough for the stage marks of any one launch of a case.
+func EventsPerLaunch(c ep.Case) int {
+	const blocks, waits, marksPerChunk = 2, 2, 4
+	seats, chunks := 1, 1
+	if c.KernelType.TwoHop() {
+		seats += countSegments(c).guests
+	}
+	if c.KernelType == ep.InterNodeV1 {
+		chunks = C.EP_MAX_CHUNKS
+	}
+	return blocks * (waits*(c.WorldSize+len(stages)) + seats*chunks*marksPerChunk)
+}
+
+// DropEvents forgets the stage marks made so far.
+func (p *Plan) DropEvents(w Writer) error {
+	return w.Write(int64(unsafe.Offsetof(control.events)), make([]byte, 4))
+}

@@ -1,0 +1,60 @@
+// Measures one path alone, between two ranks, with the stores, puts and signals that rounds use.
+#include "stages/spans.h"
+
+namespace EP_NAMESPACE {
+
+// Longer than a step of the coarsest GPU clock.
+constexpr uint32_t kTripsTimedTogether = 4;
+
+// The caller signals and the other rank answers. Pairs ping at their own pace, so a signal carries
+// the pair's count in place of the launch's epoch.
+EP_DEVICE bool round_trip(Block& b, const ep_ping& order, uint32_t trip) {
+  const auto partner = [&](uint32_t rank) { return rank == order.peer; };
+  b.epoch = order.earlier_trips + trip + 1;
+  if (order.calls) signal_each<kNetwork>(b, EP_STEP_ALIGNED, partner);
+  if (!await<kNetwork>(b, EP_STEP_ALIGNED, partner)) return false;
+  if (!order.calls) signal_each<kNetwork>(b, EP_STEP_ALIGNED, partner);
+  return true;
+}
+
+// Keeps the time of the quickest round trips. One block.
+EP_KERNEL(ping) {
+  EP_BEGIN(b);
+  const ep_ping order = b.control.ping;
+  uint64_t least_ns = UINT64_MAX, begin_ns = clock_ns();
+  for (uint32_t trip = 0; trip < EP_PING_TRIPS; trip++) {
+    if (!round_trip(b, order, trip)) return;
+    if ((trip + 1) % kTripsTimedTogether) continue;
+    const uint64_t now_ns = clock_ns();
+    if (now_ns - begin_ns < least_ns) least_ns = now_ns - begin_ns;
+    begin_ns = now_ns;
+  }
+  if (thread_index() == 0) b.control.trip_ns = least_ns / kTripsTimedTogether;
+}
+
+// The caller sends its input rows, and waits to hear that they arrived. It may send them to itself.
+EP_KERNEL(ping_rows) {
+  EP_BEGIN(b);
+  const ep_plan& p = b.plan;
+  const ep_ping order = b.control.ping;
+  const Range rows = {0, order.calls ? p.max_tokens : 0};
+  if (in_node(p, order.peer)) {
+    const auto store = [&](uint32_t row, uint32_t begin, uint32_t end) {
+      char* const to = args.window[order.peer] + received_at(p, row);
+      copy_row(&to, 1, b.window + input_at(p, row), begin, end);
+    };
+    for_each_piece(block_share(rows), p.record_bytes, kCopyGranuleBytes, store);
+  } else {
+    const Spans spans(b, [&](uint32_t rank) { return rank == order.peer ? rows.end : 0; });
+    const auto offsets = [&](uint32_t, uint32_t row) {
+      return PutOffsets{received_at(p, row), input_at(p, row)};
+    };
+    put_rows(b, spans, block_share(rows, rows_per_put(p.record_bytes)), p.record_bytes, offsets);
+  }
+  const uint64_t epoch = b.epoch;
+  if (gather(b, EP_STEP_DELIVERED) && order.peer != p.rank) round_trip(b, order, EP_PING_TRIPS);
+  b.epoch = epoch;
+  b.end();
+}
+
+}  // namespace EP_NAMESPACE

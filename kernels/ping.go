@@ -1,0 +1,45 @@
+package kernels
+
+// #include "abi.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"epbench/internal/ep"
+)
+
+// Ping is the launches that time round trips with one peer, and then move the caller's input rows
+// to it. Its window must run no rounds, whose signals it uses.
+func (p *Plan) Ping() []ep.Launch {
+	return append([]ep.Launch{p.alone(C.EP_PING, C.EP_SLOT_PING)}, p.PingRows()...)
+}
+
+// PingRows only moves the rows. It can be replayed at will by a rank that is its own peer.
+func (p *Plan) PingRows() []ep.Launch {
+	return []ep.Launch{p.launch(C.EP_PING_ROWS, C.EP_SLOT_PING_ROWS, p.c.DispatchBlocks, p.c.DispatchWarps, false)}
+}
+
+// PingRegions says where a ping's rows start, and where they land.
+func (p *Plan) PingRegions() (from, to ep.Region) {
+	return p.Input, ep.Region{Offset: p.Received.Offset, Bytes: p.Input.Bytes}
+}
+
+// AimPing sets the peer of the next ping. One of the two calls, and both count their earlier pings.
+func (p *Plan) AimPing(w Writer, peer int, calls bool, earlier int) error {
+	order := C.ep_ping{earlier_trips: C.uint64_t(earlier * (C.EP_PING_TRIPS + 1)), peer: C.uint32_t(peer), calls: C.uint32_t(bit(calls))}
+	return w.Write(int64(unsafe.Offsetof(control.ping)), bytesOf([]C.ep_ping{order}))
+}
+
+// PingTimes reads the caller's times of the last ping: a round trip of signals, and one with the rows.
+func (p *Plan) PingTimes(r Reader) (tripNs, rowsNs uint64, err error) {
+	trip, err := read[uint64](r, int64(unsafe.Offsetof(control.trip_ns)), 1)
+	if err != nil {
+		return 0, 0, err
+	}
+	stamps, err := p.LatestStamps(r, C.EP_SLOT_PING_ROWS, 1)
+	if err != nil {
+		return 0, 0, err
+	}
+	return trip[0], stamps[0].EndNs - stamps[0].BeginNs, nil
+}
