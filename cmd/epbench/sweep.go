@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/spf13/cobra"
 
@@ -31,7 +32,6 @@ deserve a serving run. It needs neither the weights nor TensorRT-LLM.`,
 type sweepFlags struct {
 	sweep.Options
 	file, dir, gpu string
-	layer          int
 }
 
 func (f *sweepFlags) add(cmd *cobra.Command) {
@@ -45,10 +45,10 @@ func (f *sweepFlags) add(cmd *cobra.Command) {
 	completeWith(cmd, "model", model.Presets())
 
 	choiceFlag(cmd, &f.Grid.Name, "grid", []string{wideep.WideEPGrid}, "expand submit.sh's ten points over the config")
-	flags.IntSliceVar(&f.Grid.EP, "ep", nil, "grid: generation EP `SIZES`, with attention DP")
-	flags.IntSliceVar(&f.Grid.Batch, "batch", nil, "grid: requests per rank; the `SIZES` set max_batch_size and the concurrency that fills it")
-	flags.IntSliceVar(&f.Grid.Slots, "num-slots", nil, "grid: balancer slot `COUNTS`, 0 for none")
-	flags.IntSliceVar(&f.Grid.MTP, "mtp", nil, "grid: MTP `DEPTHS`")
+	listFlag(cmd, &f.Grid.EP, "ep", each(whole(1, ep.MaxRanks)), "grid: generation EP `SIZES`, with attention DP")
+	listFlag(cmd, &f.Grid.Batch, "batch", each(whole(1, ep.MaxTokens)), "grid: requests per rank; the `SIZES` set max_batch_size and the concurrency that fills it")
+	listFlag(cmd, &f.Grid.Slots, "num-slots", each(whole(0, ep.MaxSlots)), "grid: balancer slot `COUNTS`, 0 for none")
+	listFlag(cmd, &f.Grid.MTP, "mtp", each(whole(0, wideep.MaxMTP)), "grid: MTP `DEPTHS`")
 
 	choiceFlag(cmd, &f.DType, "dtype", ep.DTypes, "dispatch's type (default: the checkpoint's or metadata's precision, else bf16)")
 	choiceFlag(cmd, &f.CombineDType, "combine-dtype", []ep.DType{ep.BF16, ep.FP8}, "combine's type (default: bf16)")
@@ -57,7 +57,7 @@ func (f *sweepFlags) add(cmd *cobra.Command) {
 		"how tokens choose experts (default: grouped if the model has groups, else random)")
 	flags.Float64Var(&f.Skew, "skew", 0, "exponent of --routing zipf (default 1)")
 	flags.StringVar(&f.Trace, "routing-trace", "", "follow the recorded routing in `PATH`")
-	flags.IntVar(&f.layer, "layer", 0, "the trace's layer (default: the one with the median imbalance)")
+	optionalFlag(cmd, &f.Layer, "layer", whole(0, math.MaxInt32), "the trace's layer (default: the one with the median imbalance)")
 }
 
 // resolve checks the flags, completes the options and returns the config files.
@@ -70,9 +70,6 @@ func (f *sweepFlags) resolve(cmd *cobra.Command) (files []string, err error) {
 	}
 	if given("skew") && f.Skew == 0 {
 		return nil, ep.Inputf("--skew 0 is no skew; use --routing random")
-	}
-	if given("layer") {
-		f.Layer = &f.layer
 	}
 	if f.Site, err = wideep.NewSite(f.gpu); err != nil {
 		return nil, err

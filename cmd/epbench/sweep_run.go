@@ -28,10 +28,6 @@ Run it again, on any later day, to measure only what is missing.`,
 			if opts.Program, err = os.Executable(); err != nil {
 				return ep.Machinef("cannot find this program's path, which the jobs need: %w", err)
 			}
-			if cmd.Flags().Changed("warmup") {
-				warmup, _ := cmd.Flags().GetInt("warmup")
-				opts.Warmup = &warmup
-			}
 			opts.Now, opts.Out, opts.Log = time.Now(), cmd.OutOrStdout(), cmd.ErrOrStderr()
 			plan, err := f.plan(cmd)
 			if err != nil {
@@ -46,13 +42,13 @@ Run it again, on any later day, to measure only what is missing.`,
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "print the scripts, and change nothing")
 	flags.BoolVar(&opts.Wait, "wait", false, "show progress until the jobs end, and fail if a case is missing")
 	flags.BoolVar(&opts.Local, "local", false, "measure on this machine what fits on it, without Slurm")
-	flags.StringVar(&opts.WorkDir, "work-dir", "", "put results under `FOLDER`, in place of the configs' work_dir")
-	flags.StringVar(&opts.Time, "time", "", "each job's time `LIMIT`, in place of the configs' job_time")
+	valueFlag(cmd, &opts.WorkDir, "work-dir", nonEmptyText("string"), "put results under `FOLDER`, in place of the configs' work_dir")
+	valueFlag(cmd, &opts.Time, "time", nonEmptyText("string"), "each job's time `LIMIT`, in place of the configs' job_time")
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "wait")
 	cmd.MarkFlagsMutuallyExclusive("local", "time")
-	flags.IntVar(&opts.Iters, "iters", 0, "samples of each case (default: as bench)")
-	flags.IntVar(&opts.GraphReplayIters, "graph-replay-iters", 0, "rounds in a sample (default: as bench)")
-	flags.Int("warmup", 0, "untimed rounds before the samples (default: as bench)")
-	flags.DurationVar(&opts.Timeout, "timeout", 0, "longest wait for a peer within a round (default: as bench)")
+	valueFlag(cmd, &opts.Iters, "iters", whole(1, 10_000), "samples of each case (default: as bench)")
+	valueFlag(cmd, &opts.GraphReplayIters, "graph-replay-iters", whole(1, 1<<16), "rounds in a sample (default: as bench)")
+	optionalFlag(cmd, &opts.Warmup, "warmup", whole(0, 10_000_000), "untimed rounds before the samples (default: as bench)")
+	valueFlag(cmd, &opts.Timeout, "timeout", duration, "longest wait for a peer within a round (default: as bench)")
 	return cmd
 }

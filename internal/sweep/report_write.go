@@ -114,12 +114,32 @@ func words(name string, cell func(*Row) string) column {
 	return column{report.Column{Name: name, Left: true}, cell}
 }
 
-func newTable(rows []*Row, columns ...column) report.Table {
-	keys := []column{figure("", "#", func(r *Row) string { return countOrAbsent(r.Rank) }), words("point", func(r *Row) string { return r.Label })}
-	if len(rows) > 0 && rows[0].Concurrency > 0 {
-		keys = append(keys, figure("", "conc.", func(r *Row) string { return strconv.Itoa(r.Concurrency) }))
-	}
-	t, columns := report.Table{Keys: len(keys)}, append(keys, columns...)
+var pointColumns = []column{
+	figure("", "#", func(r *Row) string { return countOrAbsent(r.Rank) }),
+	words("point", func(r *Row) string { return r.Label }),
+	figure("", "conc.", func(r *Row) string { return strconv.Itoa(r.Concurrency) }),
+}
+
+func pointTable(rows []*Row, columns ...column) report.Table {
+	t := newTable(rows, slices.Concat(pointColumns, columns))
+	t.Keys = len(pointColumns)
+	return t
+}
+
+// contextTable has a row for each case, since most points of a sweep share one.
+func (r *Report) contextTable(differing []column) report.Table {
+	points := map[Case]int{}
+	rows := only(r.Ctx, func(row *Row) bool {
+		if row.Case != nil {
+			points[*row.Case]++
+		}
+		return row.Case != nil && points[*row.Case] == 1
+	})
+	count := figure("", "points", func(row *Row) string { return strconv.Itoa(points[*row.Case]) })
+	return newTable(rows, slices.Concat([]column{count}, differing, loadColumns, layerColumns, winnerColumns))
+}
+
+func newTable(rows []*Row, columns []column) (t report.Table) {
 	for _, c := range columns {
 		t.Columns = append(t.Columns, c.Column)
 	}
@@ -234,17 +254,16 @@ func (r *Report) sections() []section {
 		}
 	}
 	sections := []section{
-		{"Decode, ranked by time per step", newTable(r.Gen, slices.Concat(differing, stepColumns, winnerColumns)...),
+		{"Decode, ranked by time per step", pointTable(r.Gen, slices.Concat(differing, stepColumns, winnerColumns)...),
 			"A step is all MoE layers, without draft layers. Predicted is the round trip at the links' nominal rates. " +
 				"Concurrency is per generation server."},
-		{"Decode, one layer", newTable(r.Gen, slices.Concat(loadColumns, layerColumns)...),
+		{"Decode, one layer", pointTable(r.Gen, slices.Concat(loadColumns, layerColumns)...),
 			"Times are medians of the slowest rank; the phases overlap, so they need not add up. " +
 				"Tokens are per rank; imbalance is the most rows that a rank received over the mean."},
-		{"Context, one layer of a filled batch", newTable(only(r.Ctx, func(r *Row) bool { return r.Dispatches }),
-			slices.Concat(loadColumns, layerColumns, winnerColumns)...), "Context servers do not count towards the ranking or the budget."},
-		{"Serving, as TensorRT-LLM measured it", newTable(only(r.Gen, hasServing), servingColumns...),
+		{"Context, one layer of a filled batch", r.contextTable(differing), "Context servers do not count towards the ranking or the budget."},
+		{"Serving, as TensorRT-LLM measured it", pointTable(only(r.Gen, hasServing), servingColumns...),
 			"Share is the round trips' part of the step. Latencies are means, ITL is per streamed chunk, and only generation GPUs are counted."},
-		{"Against a TPOT budget of " + millis(r.BudgetMs), newTable(only(r.Gen, func(r *Row) bool { return r.Budget != nil }), budgetColumns...),
+		{"Against a TPOT budget of " + millis(r.BudgetMs), pointTable(only(r.Gen, func(r *Row) bool { return r.Budget != nil }), budgetColumns...),
 			"These times are communication alone, so a point that is kept may still miss the budget."},
 	}
 	return slices.DeleteFunc(sections, func(s section) bool { return len(s.table.Rows) == 0 })

@@ -37,16 +37,6 @@ type RunOptions struct {
 const minCPURanks = 8
 
 func (o *RunOptions) resolve() error {
-	switch {
-	case o.Iters < 0:
-		return ep.Inputf("--iters %d must be 1 or more", o.Iters)
-	case o.GraphReplayIters < 0:
-		return ep.Inputf("--graph-replay-iters %d must be 1 or more", o.GraphReplayIters)
-	case o.Warmup != nil && *o.Warmup < 0:
-		return ep.Inputf("--warmup %d must be 0 or more", *o.Warmup)
-	case o.Timeout < 0:
-		return ep.Inputf("--timeout %v must be above 0", o.Timeout)
-	}
 	if _, err := slurm.ParseTime(o.Time); err != nil && o.Time != "" {
 		return ep.Inputf("--time: %w", err)
 	}

@@ -35,7 +35,7 @@ type axis struct {
 func (g Grid) axes() []axis {
 	return slices.DeleteFunc([]axis{
 		{"ep", g.EP, 1, ep.MaxRanks, (*Config).setEP},
-		{"mtp", g.MTP, 0, maxMTP, (*Config).setMTP},
+		{"mtp", g.MTP, 0, MaxMTP, (*Config).setMTP},
 		{"batch", g.Batch, 1, ep.MaxTokens, (*Config).fillBatch},
 		{"num-slots", g.Slots, 0, ep.MaxSlots, (*Config).setSlots},
 	}, func(a axis) bool { return len(a.values) == 0 })

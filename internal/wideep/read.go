@@ -22,8 +22,10 @@ const (
 	maxParallel      = 4096
 	maxCount         = 1 << 30
 	maxConcurrencies = 1024
-	maxMTP           = 64
 )
+
+// MaxMTP bounds the number of draft tokens a step.
+const MaxMTP = 64
 
 // Load reads a config. Its error wraps Faults, with all that is wrong in the file.
 func Load(path string, site Site) (*Config, error) {

@@ -46,7 +46,7 @@ func (r *reader) readWorker(role Role) Worker {
 		r.faultf(role.Key("tensor_parallel_size"), "a server of %d ranks is above the limit of %d", w.Ranks(), maxParallel)
 	}
 	if r.mapping(role.Key("speculative_config")) != nil {
-		w.MTP = r.integer(r.eitherKey(role.Key(newDepthKey), role.Key(oldDepthKey)), UnknownMTP, 0, maxMTP)
+		w.MTP = r.integer(r.eitherKey(role.Key(newDepthKey), role.Key(oldDepthKey)), UnknownMTP, 0, MaxMTP)
 	}
 	w.EP = r.readEP(w)
 	w.Balancer = r.readBalancer(role)
