@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"epbench/internal/ep"
+	"epbench/internal/report"
 )
 
 // maxListed is the most items that a message lists.
@@ -77,22 +77,10 @@ func nameRanks(hellos []hello) string {
 
 // plural words numbers with their noun, and joins runs: "rank 3", "ranks 0-2, 5".
 func plural(noun string, numbers []int) string {
-	var runs []string
-	for first := 0; first < len(numbers); {
-		last := first
-		for last+1 < len(numbers) && numbers[last+1] == numbers[last]+1 {
-			last++
-		}
-		text := strconv.Itoa(numbers[first])
-		if last > first {
-			text += "-" + strconv.Itoa(numbers[last])
-		}
-		runs, first = append(runs, text), last+1
-	}
 	if len(numbers) > 1 {
 		noun += "s"
 	}
-	return noun + " " + abridge(runs)
+	return noun + " " + abridge(strings.Split(report.Ranges(numbers), ", "))
 }
 
 func abridge(items []string) string {

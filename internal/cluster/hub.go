@@ -9,9 +9,8 @@ import (
 	"epbench/internal/ep"
 )
 
-// echoDelay holds back a rank's report of a machine failure. A broken data connection is often
-// the echo of a lost rank, and the loss is the better verdict.
-const echoDelay = 200 * time.Millisecond
+// A roll call polls at rollCallStep, and ends before the reporting rank's bodyGrace does.
+const rollCallStep, rollCallLimit = 50 * time.Millisecond, 2 * time.Second
 
 // contribution is one task's part of an all-gather.
 type contribution struct {
@@ -30,6 +29,8 @@ type hub struct {
 	arrived int
 	bytes   int
 	waiting []chan [][]byte
+	// calling is set once a roll call has begun.
+	calling bool
 	// over is set once all bodies have returned, or verdict is.
 	over    bool
 	verdict *fault
@@ -86,11 +87,31 @@ func (h *hub) collect(task int, part contribution) error {
 func (h *hub) report(f *fault) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if f.Code == ep.ExitMachine && len(h.links) > 0 {
-		time.AfterFunc(echoDelay, func() { h.decide(f) })
-		return
+	switch {
+	case f.Code != ep.ExitMachine || f.Origin == "" || len(h.links) == 0:
+		h.announce(f)
+	case !h.calling:
+		h.calling = true
+		go h.decideAfterRollCall(f, h.links)
 	}
-	h.announce(f)
+}
+
+// decideAfterRollCall holds back a body's machine failure until every process has been heard again.
+// A broken connection or a vanished window is often the echo of a dying rank, whose own connection
+// closes a little later, and that loss is the better verdict.
+func (h *hub) decideAfterRollCall(f *fault, links []*link) {
+	deadline := time.Now().Add(rollCallLimit)
+	time.Sleep(rollCallStep) // what was sent earlier proves nothing
+	before := make([]uint64, len(links))
+	for i, l := range links {
+		before[i] = l.reads.Load()
+	}
+	for i, l := range links {
+		for l.reads.Load() == before[i] && time.Now().Before(deadline) && !isClosed(h.run.settled) {
+			time.Sleep(rollCallStep)
+		}
+	}
+	h.decide(f)
 }
 
 func (h *hub) decide(f *fault) {

@@ -23,8 +23,8 @@ const (
 type link struct {
 	run  *run
 	conn *net.TCPConn
-	// heard is set by every read, so that a long frame counts as a sign of life.
-	heard atomic.Bool
+	// reads counts signs of life, of which a long frame gives many.
+	reads atomic.Uint64
 	// wake tells the writer that the queue has changed.
 	wake chan struct{}
 	// ended is closed when the reader stops.
@@ -99,7 +99,9 @@ func (l *link) write() {
 
 func (l *link) Read(into []byte) (int, error) {
 	n, err := l.conn.Read(into)
-	l.heard.Store(true)
+	if n > 0 {
+		l.reads.Add(1)
+	}
 	return n, err
 }
 
@@ -144,6 +146,7 @@ func (l *link) beat() string {
 	ticker := time.NewTicker(beatInterval)
 	defer ticker.Stop()
 	var silence time.Duration
+	var reads uint64
 	for {
 		select {
 		case <-l.ended:
@@ -151,8 +154,8 @@ func (l *link) beat() string {
 		case <-ticker.C:
 		}
 		l.send(frame{kind: kindBeat})
-		if silence += beatInterval; l.heard.Swap(false) {
-			silence = 0
+		if silence += beatInterval; l.reads.Load() != reads {
+			silence, reads = 0, l.reads.Load()
 		}
 		limit, flag := l.run.SetupTimeout, "--setup-timeout"
 		if l.peerStatus().Running || l.run.members[0].currentStatus().Running {

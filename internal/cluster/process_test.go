@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"epbench/internal/ep"
 )
@@ -96,6 +98,24 @@ func TestAKilledOrStoppedRankIsNamedWithHostAndPhase(t *testing.T) {
 	for i, c := range cases {
 		requireAllFail(t, errs[i], ep.ExitMachine, fmt.Sprintf("lost rank %d on %s", c.victim, hostname()), c.how, "last phase: sample 7")
 	}
+}
+
+func TestALossIsReportedRatherThanItsEcho(t *testing.T) {
+	t.Parallel()
+	job := newJob(2)
+	cmd := rankProcess(t, job, 1, "wait")
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() })
+	err := Run(t.Context(), job.rank(t, 0), 0, Options{}, func(ctx context.Context, m *Member) error {
+		// A stop and then a kill stand in for a process that is slow to die.
+		err := errors.Join(barrier(ctx, m), cmd.Process.Signal(syscall.SIGSTOP))
+		if err == nil {
+			err = unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil)
+		}
+		time.AfterFunc(beatInterval, func() { _ = cmd.Process.Kill() })
+		return cmp.Or(err, ep.Machinef("its window is gone"))
+	})
+	requireAllFail(t, []error{err}, ep.ExitMachine, "lost rank 1")
 }
 
 // BenchmarkRendezvous128 starts 128 processes, rank 0 last, which race to make the key file, meet,
