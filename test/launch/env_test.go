@@ -1,0 +1,69 @@
+package launch
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"epbench/internal/ep"
+)
+
+func TestTwoJobsOfPlainVariablesShareAHost(t *testing.T) {
+	first := newJob(t).startAll(2, bench("--kernel-type IntraNode --max-tokens 3"))
+	second := newJob(t).startAll(2, bench("--kernel-type InterNodeV1LL --max-tokens 5"))
+
+	run := requireRun(t, first)
+	assert.Equal(t, "env", run.System.Launcher)
+	assert.Len(t, run.System.Ranks, 2)
+	assert.Positive(t, run.Results[0].Dispatch.Rows.Peer)
+
+	run = requireRun(t, second)
+	assert.EqualValues(t, "tcp", run.Results[0].Transport)
+	assert.EqualValues(t, 2*5, run.Results[0].Dispatch.Rows.Network)
+}
+
+func TestTorchrunsVariables(t *testing.T) {
+	j, id := newJob(t), rand.Text()
+	var ranks []*process
+	for rank := range 2 {
+		ranks = append(ranks, j.start([]string{
+			fmt.Sprint("RANK=", rank), fmt.Sprint("LOCAL_RANK=", rank), "WORLD_SIZE=2", "LOCAL_WORLD_SIZE=2",
+			"MASTER_ADDR=localhost", "MASTER_PORT=29500", "TORCHELASTIC_RUN_ID=" + id,
+		}, bench("--max-tokens 3")))
+	}
+	run := requireRun(t, ranks)
+	assert.Equal(t, "torchrun", run.System.Launcher)
+	require.Len(t, run.System.Ranks, 2)
+}
+
+func TestOneRanksFlagsEndAllRanks(t *testing.T) {
+	for flags, want := range map[string]string{
+		"--hidden-dim 512":  `--hidden-dim: 256 \(ranks 0, 2 on \S+\), 512 \(rank 1 on `,
+		"--max-tokens 3,4":  `disagree on --max-tokens`,
+		"--dtype fp8_e4m3":  `disagree on .*--dtype: bf16 .* fp8_e4m3 \(rank 1 on `,
+		"--hidden-dim -1":   `rank 1 on \S+: .*--hidden-dim`,
+		"--dtype int3":      `rank 1 on \S+: .*--dtype`,
+		"--no-such-flag 42": `rank 1 on \S+: .*--no-such-flag`,
+	} {
+		t.Run(flags, func(t *testing.T) {
+			j, agreed := newJob(t), "--max-tokens 3 --setup-timeout 20s "
+			ranks := []*process{j.startRank(0, 3, bench(agreed)), j.startRank(1, 3, bench(agreed+flags)), j.startRank(2, 3, bench(agreed))}
+			requireExit(t, ranks, ep.ExitInput, strings.Fields(flags)[0])
+			requireExit(t, []*process{ranks[0], ranks[2]}, ep.ExitInput, want)
+		})
+	}
+}
+
+func TestWorldSizeMustBeTheLaunchers(t *testing.T) {
+	for _, size := range []int{1, 2} {
+		requireExit(t, newJob(t).startAll(size, bench("--max-tokens 3 --world-size 4")), ep.ExitInput, "--world-size")
+	}
+}
+
+func TestACaseBeyondMemoryIsAMessage(t *testing.T) {
+	requireExit(t, newJob(t).startAll(2, bench("--max-tokens 1000000 --hidden-dim 65536")), ep.ExitInput, `needs .*\d`)
+}
