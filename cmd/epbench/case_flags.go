@@ -17,17 +17,21 @@ import (
 	"epbench/internal/ep"
 	"epbench/internal/model"
 	"epbench/internal/routing"
+	"epbench/internal/tune"
 )
 
 // startsRanks marks the commands that every task of a launcher runs.
 const startsRanks = "starts-ranks"
 
 // caseFlags are the flags that say what to run, for every command that runs cases.
-type caseFlags struct{ bench.Request }
+type caseFlags struct {
+	bench.Request
+	tuningConfig string
+}
 
 // newCaseFlags holds bench's defaults. A command may change them before it adds the flags.
 func newCaseFlags() *caseFlags {
-	return &caseFlags{bench.Request{
+	return &caseFlags{Request: bench.Request{
 		Base: ep.Case{
 			Seed: 1, DType: ep.BF16, QuantType: ep.QuantNone, Cache: ep.Warm, InputScale: 1, Iters: 10, GraphReplayIters: 10,
 		},
@@ -109,6 +113,9 @@ func (f *caseFlags) addLaunchSizes(cmd *cobra.Command) {
 	valueFlag(cmd, &c.CombineBlocks, "combine-block-num", blocks, "blocks of combine; on the CPU, threads")
 	valueFlag(cmd, &c.DispatchWarps, "dispatch-warp-per-block", warps, "warps in a block of dispatch, on GPUs (default 16)")
 	valueFlag(cmd, &c.CombineWarps, "combine-warp-per-block", warps, "warps in a block of combine, on GPUs (default 16)")
+	if cmd.Name() != "tune" {
+		valueFlag(cmd, &f.tuningConfig, "tuning-config", nonEmptyText("file"), "take launch sizes from a file that tune saved")
+	}
 }
 
 func (f *caseFlags) addTiming(cmd *cobra.Command) {
@@ -172,8 +179,18 @@ func (f *caseFlags) request(cmd *cobra.Command) bench.Request {
 	r.KernelTypes, r.Routings = distinct(r.KernelTypes), distinct(r.Routings)
 	r.MaxTokens, r.NumSlots, r.Notices = distinct(r.MaxTokens), distinct(r.NumSlots), distinct(r.Notices)
 	r.Command, r.Stderr = append([]string{"epbench"}, os.Args[1:]...), cmd.ErrOrStderr()
+	if f.tuningConfig != "" {
+		var file tune.File
+		file, r.Rejected = tune.Load(f.tuningConfig)
+		r.Tune = func(c ep.Case, backend ep.BackendName, device ep.Device) (ep.Case, string) {
+			return file.Apply(f.tuningConfig, c, backend, device)
+		}
+	}
 	r.Settings = []cluster.Setting{{Name: "the command", Value: cmd.Name()}}
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed && flag.Annotations[notApplicable] != nil {
+			r.Notices = append(r.Notices, "--"+flag.Name+" does not apply to "+cmd.Name()+", and has no effect")
+		}
 		if !slices.Contains(perRankFlags, flag.Name) {
 			r.Settings = append(r.Settings, cluster.Setting{Name: "--" + flag.Name, Value: flag.Value.String()})
 		}

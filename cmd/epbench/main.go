@@ -24,6 +24,11 @@ func main() {
 
 // run is the only place that turns an error into an exit code.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	args, err := withCommand(args)
+	if err != nil {
+		fmt.Fprintf(stderr, "epbench: %v\n", err)
+		return ep.ExitInput
+	}
 	root := newRootCommand()
 	root.SetArgs(args)
 	root.SetOut(stdout)

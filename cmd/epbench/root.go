@@ -8,14 +8,20 @@ import (
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "epbench",
-		Short:         "Measure the dispatch and combine steps of mixture-of-experts expert parallelism",
+		Use:   "epbench",
+		Short: "Measure the dispatch and combine steps of mixture-of-experts expert parallelism",
+		Long: `Measure the dispatch and combine steps of mixture-of-experts expert parallelism.
+
+Flags with no command mean bench, and --cmd bench|stress|tuning|profile picks the command, so a
+command line of MORI's benchmark runs as it is.`,
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
 		newBenchCommand(),
+		newTuneCommand(),
+		newStressCommand(),
 		newEPLBCommand(),
 		newIterlogCommand(),
 		newSubmitCommand(),
@@ -24,5 +30,6 @@ func newRootCommand() *cobra.Command {
 		newSweepCommand(),
 		newVersionCommand(),
 	)
+	acceptMORIFlags(root)
 	return root
 }

@@ -2,12 +2,14 @@ package bench
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
 	"epbench/internal/ep"
 	"epbench/internal/model"
 	"epbench/internal/routing"
+	"epbench/internal/routing/trace"
 )
 
 // MORI's defaults.
@@ -38,11 +40,11 @@ func (w *workload) loadModel() (err error) {
 	return err
 }
 
-func (w *workload) loadTrace(worldSize int) (err error) {
+func (w *workload) loadTrace(ctx context.Context, worldSize int) (err error) {
 	if w.Base.RoutingTrace == "" {
 		return nil
 	}
-	w.trace, err = routing.LoadTrace(w.Base.RoutingTrace, routing.TraceRequest{
+	w.trace, err = trace.Load(ctx, w.Base.RoutingTrace, trace.Request{
 		Layer: w.Base.Layer, WorldSize: worldSize, MoELayerIDs: w.model.MoELayerIDs,
 		Experts: w.statedExperts(worldSize), TopK: cmp.Or(w.Base.TopK, w.model.TopK),
 	})

@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 
-	"epbench/internal/ep"
 	"epbench/internal/rounds"
 	"epbench/internal/timing"
 	"epbench/kernels"
@@ -36,15 +35,15 @@ func (s *Session) findLimit(ctx context.Context) (limit, error) {
 	if err != nil {
 		return limit{}, err
 	}
-	first, err := s.sampleInTurn(ctx, 1, 1, bare)
+	first, err := s.SampleInTurn(ctx, 1, 1, bare)
 	if err != nil {
 		return limit{}, err
 	}
 	l := limit{replays: s.Case.GraphReplayIters}
-	if roundUs := timing.Pick(first[0], roundTripUs).Median(); roundUs*float64(l.replays) > limitSampleUs {
+	if roundUs := timing.Pick(first[0], Sample.RoundTripUs).Median(); roundUs*float64(l.replays) > limitSampleUs {
 		l.replays = max(1, int(limitSampleUs/roundUs))
 	}
-	trials, err := s.sampleInTurn(ctx, limitTrials, l.replays, bare, copies)
+	trials, err := s.SampleInTurn(ctx, limitTrials, l.replays, bare, copies)
 	if err != nil {
 		return limit{}, err
 	}
@@ -54,33 +53,7 @@ func (s *Session) findLimit(ctx context.Context) (limit, error) {
 		}
 		return kernels.Bare
 	}
-	l.dispatch, l.combine = faster(dispatchUs), faster(combineUs)
+	l.dispatch, l.combine = faster(Sample.DispatchUs), faster(Sample.CombineUs)
 	l.Graph, err = s.CaptureTimed(ctx, l.dispatch, l.combine)
 	return l, err
 }
-
-// sampleInTurn alternates between graphs, and returns their samples by graph and then by rank.
-func (s *Session) sampleInTurn(ctx context.Context, samples, replays int, graphs ...*rounds.Graph) ([][][]Sample, error) {
-	mine := make([][]Sample, len(graphs))
-	for range samples {
-		for i, g := range graphs {
-			sample, err := s.Sample(ctx, g, replays)
-			if err != nil {
-				return nil, err
-			}
-			mine[i] = append(mine[i], sample)
-		}
-	}
-	all := make([][][]Sample, len(graphs))
-	for i := range graphs {
-		var err error
-		if all[i], err = ep.Gather(ctx, s.Group, mine[i]); err != nil {
-			return nil, err
-		}
-	}
-	return all, nil
-}
-
-func dispatchUs(s Sample) float64  { return s.Dispatch.Total }
-func combineUs(s Sample) float64   { return s.Combine.Total }
-func roundTripUs(s Sample) float64 { return s.RoundTrip }

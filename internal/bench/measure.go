@@ -149,7 +149,7 @@ func (s *Session) summarise(res *result.Result, all []observed, limit limit) {
 	fill("dispatch", &res.Dispatch, limit.dispatch, func(s Sample) PhaseSample { return s.Dispatch })
 	fill("combine", &res.Combine, limit.combine, func(s Sample) PhaseSample { return s.Combine })
 	waits := timing.Pick(samples, func(s Sample) float64 { return s.Dispatch.Waited + s.Combine.Waited })
-	res.RoundTrip = timing.Summarise(timing.Pick(samples, roundTripUs), waits, timing.Pick(limits, roundTripUs))
+	res.RoundTrip = timing.Summarise(timing.Pick(samples, Sample.RoundTripUs), waits, timing.Pick(limits, Sample.RoundTripUs))
 	res.Straggler = timing.Straggler(res.RoundTrip.RankWaitUs)
 }
 

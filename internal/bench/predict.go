@@ -21,7 +21,7 @@ func Predict(ctx context.Context, request Request) (*result.Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := start(request, launch, func(asked ep.BackendName) (machine, error) {
+	p, err := start(ctx, request, launch, func(asked ep.BackendName) (machine, error) {
 		if m, err := chooseBackend(asked); err == nil {
 			return m, nil
 		}

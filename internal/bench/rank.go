@@ -45,7 +45,7 @@ type process struct {
 }
 
 // start settles what can be known before the ranks meet.
-func start(request Request, launch cluster.Launch, choose func(ep.BackendName) (machine, error)) (*process, error) {
+func start(ctx context.Context, request Request, launch cluster.Launch, choose func(ep.BackendName) (machine, error)) (*process, error) {
 	p := &process{workload: workload{Request: request}, launch: launch, ranks: launch.Size}
 	if request.Rejected != nil {
 		return p, request.Rejected
@@ -61,7 +61,7 @@ func start(request Request, launch cluster.Launch, choose func(ep.BackendName) (
 		p.ranks, err = p.worldSize(launch, p.machine)
 	}
 	if err == nil {
-		err = p.loadTrace(p.ranks)
+		err = p.loadTrace(ctx, p.ranks)
 	}
 	if err == nil && launch.Rank == 0 {
 		for _, notice := range slices.Concat(launch.Notices, p.Notices) {
@@ -78,7 +78,7 @@ func OnRanks(ctx context.Context, request Request, body func(context.Context, *R
 	if err != nil {
 		return err
 	}
-	p, rejected := start(request, launch, chooseBackend)
+	p, rejected := start(ctx, request, launch, chooseBackend)
 	if rejected != nil && !launch.Processes() {
 		return rejected
 	}

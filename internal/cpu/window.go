@@ -17,9 +17,9 @@ import (
 	"epbench/kernels"
 )
 
-// A wait polls this long before it sleeps. Where each thread has a core, that is longer than ranks
-// drift apart within a round, so waking up is never part of a time.
-const spinTime = 100 * time.Millisecond
+// Where each thread has a core, a wait polls this long before it sleeps. Waking up then adds a few
+// percent at most to a wait, and a busy machine loses little.
+const spinTime = 2 * time.Millisecond
 
 type window struct {
 	setup    ep.Setup

@@ -90,3 +90,9 @@ func field(text, key string) (int64, bool) {
 	}
 	return 0, false
 }
+
+// ResidentMemory is the number of bytes that the process has in memory now, or 0 if unknown.
+func ResidentMemory() int64 {
+	kib, _ := field(readText(os.DirFS("/"), "proc/self/status"), "VmRSS:")
+	return kib << 10
+}

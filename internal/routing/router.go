@@ -3,7 +3,6 @@ package routing
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 
@@ -14,14 +13,6 @@ import (
 
 // Trace is recorded routing, with one layer chosen.
 type Trace = trace.Trace
-
-// TraceRequest says what a trace must fit, and which layer to take.
-type TraceRequest = trace.Request
-
-// LoadTrace reads the file or folder given to --routing-trace.
-func LoadTrace(path string, want TraceRequest) (*Trace, error) {
-	return trace.Load(context.Background(), path, want)
-}
 
 // pattern chooses experts, before they are mapped to slots.
 type pattern struct {

@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"epbench/internal/ep"
+	"epbench/internal/routing/trace"
 )
 
 func init() { _ = flag.Set("rapid.seed", "1") } // the command line can still choose another
@@ -33,9 +34,9 @@ func mustRoute(t require.TestingT, c ep.Case, trace *Trace) *Router {
 func traceOf(t *testing.T, text string) *Trace {
 	path := filepath.Join(t.TempDir(), "trace")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o644))
-	trace, err := LoadTrace(path, TraceRequest{})
+	recorded, err := trace.Load(t.Context(), path, trace.Request{})
 	require.NoError(t, err)
-	return trace
+	return recorded
 }
 
 // timedIDs holds each rank's ids in the timed routing.

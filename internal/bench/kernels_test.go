@@ -1,0 +1,213 @@
+package bench
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"epbench/internal/cpu"
+	"epbench/internal/ep"
+	"epbench/internal/rounds"
+	"epbench/kernels"
+)
+
+func drawRequest(t *rapid.T) Request {
+	ranks := rapid.IntRange(1, 7).Draw(t, "ranks")
+	r := small(ranks, rapid.SampledFrom(ep.KernelTypes).Draw(t, "kernel type"))
+	c := &r.Base
+	r.MaxTokens = []int{rapid.SampledFrom([]int{1, 2, 31, 33, 100, 300}).Draw(t, "tokens")}
+	r.ExpertsPerRank = rapid.IntRange(1, 9).Draw(t, "experts per rank")
+	r.ScaleDim = new(rapid.IntRange(0, 40).Draw(t, "scales"))
+	c.Seed, c.HiddenDim = rapid.Uint64Range(0, 1000).Draw(t, "seed"), rapid.IntRange(1, 700).Draw(t, "hidden")
+	c.TopK = rapid.IntRange(1, min(ep.MaxTopK, ranks*r.ExpertsPerRank)).Draw(t, "top-k")
+	c.DispatchBlocks, c.CombineBlocks = rapid.IntRange(1, 3).Draw(t, "dispatch threads"), rapid.IntRange(1, 3).Draw(t, "combine threads")
+	c.DType, c.QuantType = rapid.SampledFrom(ep.DTypes).Draw(t, "dtype"), rapid.SampledFrom(ep.QuantTypes).Draw(t, "quant")
+	c.InputDist, c.InputScale = rapid.SampledFrom(ep.InputDists).Draw(t, "inputs"), rapid.SampledFrom([]float64{1, 1, 100}).Draw(t, "scale")
+	c.LocalExpertCount = rapid.Bool().Draw(t, "count")
+	r.Routings = []ep.Routing{rapid.SampledFrom([]ep.Routing{ep.Random, ep.RoundRobin, ep.AllToOne, ep.Zipf}).Draw(t, "routing")}
+	if c.QuantType == ep.QuantNone {
+		r.ZeroCopy = new(rapid.Bool().Draw(t, "zero copy"))
+	}
+	if !r.KernelTypes[0].IntraNodeOnly() {
+		r.RanksPerNode = rapid.IntRange(1, ranks).Draw(t, "ranks per node")
+	}
+	return r
+}
+
+func TestKernelsMatchTheReference(t *testing.T) {
+	for _, isa := range cpu.ISAs() {
+		t.Run(isa, func(t *testing.T) {
+			t.Setenv("EPBENCH_ISA", isa)
+			rapid.Check(t, func(t *rapid.T) { mustRun(t, drawRequest(t)) })
+		})
+	}
+}
+
+func TestShapesThatBrokeOtherLibraries(t *testing.T) {
+	for name, change := range map[string]func(*Request){
+		"width 2880": func(r *Request) { r.Base.HiddenDim = 2880 },
+		"22.5 scale blocks": func(r *Request) {
+			r.Base.HiddenDim, r.Base.QuantType, r.Base.ForceScaleActive = 2880, ep.QuantBlockwise, true
+		},
+		"one column of fp4":    func(r *Request) { r.Base.HiddenDim, r.Base.DType = 1, ep.FP4 },
+		"top-22 of 512":        func(r *Request) { r.Base.WorldSize, r.Base.TopK, r.ExpertsPerRank = 8, 22, 64 },
+		"top-32":               func(r *Request) { r.Base.TopK = 32 },
+		"a rank with no token": func(r *Request) { r.Base.TokensPerRank = []int{9, 0, 7, 3} },
+		"no tokens at all":     func(r *Request) { r.Base.TokensPerRank = []int{0, 0, 0, 0} },
+		"all to one":           func(r *Request) { r.Base.WorldSize, r.Routings = 16, []ep.Routing{ep.AllToOne} },
+		"spread and remote":    func(r *Request) { r.Routings = []ep.Routing{ep.Spread, ep.RemoteRoundRobin} },
+		"nodes of 8 and 7":     func(r *Request) { r.Base.WorldSize, r.RanksPerNode = 15, 8 },
+		"capped buffers":       func(r *Request) { r.Base.TopK, r.MaxTokens, r.Base.MaxRecvTotalTokens = 1, []int{64}, 128 },
+		"replicated experts":   func(r *Request) { r.Routings, r.NumSlots = []ep.Routing{ep.Zipf}, []int{288} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := small(4, ep.KernelTypes...)
+			r.AllTypes = true
+			change(&r)
+			assert.GreaterOrEqual(t, len(mustRun(t, r)), 5)
+		})
+	}
+}
+
+func TestTheMostRanks(t *testing.T) {
+	r := small(ep.MaxRanks, ep.IntraNode, ep.InterNodeV1)
+	r.Base.TopK, r.Base.Iters, r.Base.GraphReplayIters, r.MaxTokens = 32, 1, 1, []int{2}
+	assert.Len(t, mustRun(t, r), 2)
+}
+
+// The windows take address space only: the few rows that are used lie gigabytes apart.
+func TestOffsetsPast32Bits(t *testing.T) {
+	r := small(4, ep.KernelTypes...)
+	r.Base.HiddenDim, r.Base.TokensPerRank, r.MaxTokens, r.ZeroCopy = 7168, []int{5, 5, 5, 5}, []int{1 << 18}, new(false)
+	cases, err := plan(r, 4)
+	require.NoError(t, err)
+	require.NoError(t, OnRanks(t.Context(), r, func(ctx context.Context, rank *Rank) error {
+		for _, p := range cases {
+			setup, err := rank.Backend.Prepare(ctx, p.Case, ep.AutoTransport)
+			if err != nil {
+				return err
+			}
+			err = rank.WithSession(ctx, Ready{Setup: setup}, 0, func(s *Session) error {
+				assert.Greater(t, s.Plan.Received.Bytes, int64(3)<<32)
+				round := s.Inputs.Timed()
+				graph, err := s.Capture(ctx, s.Plan.Checked(round.Traffic.Moves))
+				if err = firstOf(err, s.Load(round)); err == nil {
+					_, err = s.Replay(ctx, graph, 1, 0)
+				}
+				return firstOf(err, s.Check(ctx, round))
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+}
+
+func TestRoundsBackToBackWithASlowRank(t *testing.T) {
+	require.NoError(t, inSessions(small(5, ep.KernelTypes...), func(ctx context.Context, s *Session) error {
+		var burst []rounds.Round
+		for number := range 40 {
+			burst = append(burst, rounds.Awkward(s.Case, number))
+		}
+		return s.Race(ctx, burst, func(round rounds.Round) {
+			if round.Number/8 == s.Group.Rank() {
+				time.Sleep(time.Millisecond)
+			}
+		})
+	}))
+}
+
+func TestALateRankIsTheSuspect(t *testing.T) {
+	for _, kind := range ep.KernelTypes {
+		t.Run(string(kind), func(t *testing.T) {
+			t.Parallel()
+			r := small(4, kind)
+			r.Timeout = 700 * time.Millisecond
+			err := inSessions(r, func(ctx context.Context, s *Session) error {
+				return s.Race(ctx, []rounds.Round{s.Inputs.Timed()}, func(rounds.Round) {
+					if s.Group.Rank() == 2 {
+						time.Sleep(2 * r.Timeout)
+					}
+				})
+			})
+			assert.Equal(t, ep.ExitMachine, ep.ExitCode(err))
+			assert.Regexp(t, `^no signal from rank 2 on \S+ in dispatch of round 1`, err)
+		})
+	}
+}
+
+// The host refuses such routing beforehand. This shows that the kernels would too.
+func TestOverflowWritesNothingBeyondTheBuffer(t *testing.T) {
+	for _, kind := range ep.KernelTypes {
+		r := small(2, kind)
+		r.Base.TopK, r.Base.MaxRecvTotalTokens, r.MaxTokens = 1, 96, []int{64}
+		err := inSessions(r, func(ctx context.Context, s *Session) error {
+			flood := rounds.NewRound(s.Case, 1, func(int) ep.Batch { return ep.Batch{TopK: 1, IDs: slices.Repeat([]int32{255}, 64)} })
+			assert.ErrorContains(t, flood.Traffic.CheckRoom(s.Case), "rank 1 would receive")
+			err := s.Run(ctx, flood)
+			for _, region := range []ep.Region{s.Plan.Received, s.Plan.DispatchStaging} {
+				beyond := make([]byte, 128)
+				assert.NoError(t, s.Window.Read(region.End(), beyond))
+				assert.Equal(t, make([]byte, 128), beyond, kind)
+			}
+			return err
+		})
+		assert.Equal(t, ep.ExitInput, ep.ExitCode(err), kind)
+		assert.Regexp(t, `^rank 1 on \S+ has no room`, err, kind)
+	}
+}
+
+func TestWrongRowsAreLocated(t *testing.T) {
+	for want, spoil := range map[string]func(*kernels.Plan) int64{
+		`dispatch on rank 1: token 2 of rank 0, column 71: expected \S+ \(0x\w+\), found NaN \(0xffff\)`: func(p *kernels.Plan) int64 {
+			return p.Received.Offset + int64(2*p.RecordBytes+2*71)
+		},
+		`dispatch on rank 1: token 0 of rank 0, id 1: expected 128, found 65535`: func(p *kernels.Plan) int64 {
+			return p.Received.Offset + int64(p.OriginOffset+12)
+		},
+		`combine on rank 1: token 8, column 3: expected \S+ \(0x\w+\), found NaN`: func(p *kernels.Plan) int64 {
+			return p.Output.Offset + int64(8*p.ExpertRowBytes+2*3)
+		},
+	} {
+		r := small(2, ep.IntraNode)
+		r.Routings = []ep.Routing{ep.Spread}
+		err := inSessions(r, func(ctx context.Context, s *Session) error {
+			if err := s.Prime(ctx); err != nil {
+				return err
+			}
+			if s.Group.Rank() == 1 {
+				assert.NoError(t, s.Window.Write(spoil(s.Plan), []byte{0xff, 0xff}))
+			}
+			return s.Check(ctx, s.Inputs.Timed())
+		})
+		assert.Equal(t, ep.ExitWrong, ep.ExitCode(err))
+		assert.Regexp(t, want, err)
+	}
+}
+
+func TestALostContributionIsCaughtInEveryFormat(t *testing.T) {
+	for _, quant := range ep.QuantTypes {
+		r := small(32, ep.IntraNodeLL)
+		r.Routings, r.MaxTokens, r.Base.QuantType, r.Base.InputDist = []ep.Routing{ep.Spread}, []int{1}, quant, ep.Normal
+		err := inSessions(r, func(ctx context.Context, s *Session) error {
+			if err := s.Run(ctx, s.Inputs.Timed()); err != nil {
+				return err
+			}
+			if s.Group.Rank() == 17 {
+				assert.NoError(t, s.Window.Fill(s.Plan.ExpertRows, 0))
+			}
+			graph, err := s.CaptureTimed(ctx, kernels.Real, kernels.Real)
+			if err == nil {
+				_, err = s.Replay(ctx, graph, 1, 0)
+			}
+			return firstOf(err, s.Check(ctx, s.Inputs.Timed()))
+		})
+		assert.ErrorContains(t, err, "wrong data in combine", quant)
+	}
+}

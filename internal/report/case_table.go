@@ -1,0 +1,35 @@
+package report
+
+import (
+	"strconv"
+
+	"epbench/internal/ep"
+	"epbench/internal/result"
+)
+
+// CaseTable has a numbered row for each case: the settings that name it, and then its cells.
+func CaseTable(cases []ep.Case, columns []Column, cells func(i int) []string) Table {
+	keys := Keys(cases)
+	table := Table{Keys: 1 + len(keys), Columns: []Column{{Name: "#"}}}
+	for _, key := range keys {
+		table.Columns = append(table.Columns, key.Column())
+	}
+	table.Columns = append(table.Columns, columns...)
+	for i, c := range cases {
+		row := []string{strconv.Itoa(i + 1)}
+		for _, key := range keys {
+			row = append(row, key.Cell(c))
+		}
+		table.Add(append(row, cells(i)...)...)
+	}
+	return table
+}
+
+// CaseRemarks is Remarks for a command whose cases have notes and nothing else.
+func CaseRemarks(cases []ep.Case, notes func(i int) []string, skipped []result.Skipped) Facts {
+	run := result.Run{Skipped: skipped}
+	for i, c := range cases {
+		run.Results = append(run.Results, result.Result{Case: c, Notes: notes(i)})
+	}
+	return Remarks(run)
+}

@@ -1,0 +1,24 @@
+package timing
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"epbench/internal/result"
+)
+
+func TestASampleIsItsSlowestRank(t *testing.T) {
+	got := Summarise(Series{{1, 9, 3, 2}, {4, 2, 2, 8}}, Series{{3, 3, 3, 3}, {0, 1, 1, 9}}, Series{{1, 2}, {3, 1}})
+	assert.Equal(t, result.Timing{
+		MedianUs: 6, MinUs: 3, MaxUs: 9, LimitUs: 2.5,
+		SamplesUs: []float64{4, 9, 3, 8}, RankMedianUs: []float64{2.5, 3}, RankWaitUs: []float64{3, 1},
+	}, got)
+	assert.Equal(t, new(1), Straggler(got.RankWaitUs))
+	assert.Nil(t, Straggler([]float64{0}))
+}
+
+func TestBandwidth(t *testing.T) {
+	assert.InDelta(t, 753, Bandwidth(2048*8*14336, 311.8, 900).GBps, 0.5)
+	assert.Nil(t, Bandwidth(0, 1, 900))
+}
