@@ -1,6 +1,6 @@
 # The CUDA build: cmake -B out && cmake --build out. See docs/building.md.
 cmake_minimum_required(VERSION 3.24)
-project(epbench LANGUAGES C CXX)
+project(epbench LANGUAGES CXX)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -16,7 +16,7 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   set(CMAKE_CUDA_COMPILER "${NVCC}")
 endif()
 
-# One compiler and one libstdc++ for nvcc, the host sources and cgo.
+# One compiler and one libstdc++ for nvcc, the host sources and the link.
 if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
   set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")
 endif()
@@ -74,7 +74,7 @@ endif()
 
 # Go knows best what is out of date, so this always runs.
 add_custom_target(binary ALL
-  COMMAND "${CMAKE_COMMAND}" "-DGO=${GO}" "-DCC=${CMAKE_C_COMPILER}" "-DCXX=${CMAKE_CXX_COMPILER}" "-DNM=${CMAKE_NM}"
+  COMMAND "${CMAKE_COMMAND}" "-DGO=${GO}" "-DCXX=${CMAKE_CXX_COMPILER}" "-DNM=${CMAKE_NM}"
           "-DLIBRARY=$<TARGET_FILE:epbench_cuda>" "-DCUDART=$<TARGET_FILE:CUDA::cudart_static>"
           "-DOUTPUT=${PROJECT_BINARY_DIR}/epbench" -P "${PROJECT_SOURCE_DIR}/build/link.cmake"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

@@ -9,12 +9,16 @@ get_filename_component(cudart_dir "${CUDART}" DIRECTORY)
 # NVML's symbols are bound at their first call, once the library has been loaded.
 set(link_flags "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -Wl,--as-needed -Wl,-z,lazy")
 
+# Only the link differs from a plain go build, so the two share Go's cache. Go's messages are shown
+# only on failure, since go-nvml warns of every deprecated function that it wraps.
 execute_process(
-  COMMAND "${CMAKE_COMMAND}" -E env CGO_ENABLED=1 "CC=${CC}" "CXX=${CXX}"
-          "CGO_LDFLAGS=-O2 -g '-L${library_dir}' '-L${cudart_dir}'"
-          "${GO}" build -tags cuda -o "${OUTPUT}"
-          "-ldflags=-X main.cudaLibrary=${hash} -extldflags '${link_flags}'" ./cmd/epbench
-  COMMAND_ERROR_IS_FATAL ANY)
+  COMMAND "${CMAKE_COMMAND}" -E env CGO_ENABLED=1 "${GO}" build -tags cuda -o "${OUTPUT}"
+          "-ldflags=-w -X main.cudaLibrary=${hash} -extld '${CXX}' -extldflags '\"-L${library_dir}\" \"-L${cudart_dir}\" ${link_flags}'"
+          ./cmd/epbench
+  RESULT_VARIABLE failed ERROR_VARIABLE messages)
+if(failed)
+  message(FATAL_ERROR "go build failed:\n${messages}")
+endif()
 
 # go-nvml turns off the linker's check for missing symbols. Only NVML's own may be missing.
 execute_process(COMMAND "${NM}" --undefined-only "${OUTPUT}" OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)

@@ -6,25 +6,18 @@ package cuda
 import "C"
 
 import (
-	"crypto/rand"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"unsafe"
 
 	"epbench/internal/ep"
 	"epbench/internal/gpuinfo"
+	"epbench/internal/host"
 )
 
-var processID = rand.Text()
-
 // hostID tells apart hosts that have one name.
-var hostID = sync.OnceValue(func() string {
-	name, _ := os.Hostname()
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return name + " " + strings.TrimSpace(string(boot))
-})
+func hostID() string { return host.Describe().Name + " " + host.Describe().BootID }
 
 // visibleDevices describes the process's GPUs by their CUDA numbers, without making a context on any.
 var visibleDevices = sync.OnceValues(func() ([]ep.Device, error) {
@@ -32,7 +25,6 @@ var visibleDevices = sync.OnceValues(func() ([]ep.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	host, _ := os.Hostname()
 	devices := make([]ep.Device, count)
 	for index := range devices {
 		var d C.ep_cuda_device
@@ -41,7 +33,7 @@ var visibleDevices = sync.OnceValues(func() ([]ep.Device, error) {
 		}
 		id := C.GoBytes(unsafe.Pointer(&d.uuid), C.int(len(d.uuid)))
 		devices[index] = ep.Device{
-			Host: host, Domain: hostID(), Process: processID, Index: index,
+			Host: host.Describe().Name, Domain: hostID(), Process: host.Describe().Process, Index: index,
 			ID:   fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
 			Name: C.GoString(&d.name[0]), PCIBusID: C.GoString(&d.pci_bus_id[0]),
 			Units: int(d.sms), CacheBytes: int64(d.l2_bytes),

@@ -1,0 +1,232 @@
+#!/usr/bin/env bash
+usage() {
+	cat <<'END'
+usage: gpu-check.sh BINARY OUTDIR [LAUNCHER...]
+
+Verifies and times every kernel type of a CUDA build of epbench, within 8 minutes.
+
+  gpu-check.sh out/epbench check                                # 2, 4 and 8 ranks on this host's GPUs
+  gpu-check.sh out/epbench check srun -N2 --ntasks-per-node=4   # the launcher's ranks
+
+OUTDIR gets summary.txt, and each check's log and result file. With a launcher, its first task must
+see OUTDIR too. $GPU_CHECK_SECONDS replaces the time limit.
+
+Exit status: 0 all passed; 1 a check failed or had no time left; 2 bad arguments; 3 no usable GPU;
+4 all data was right, but a phase at 4096 tokens stayed below 80% of its limit.
+END
+}
+set -uo pipefail
+
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then
+	usage
+	exit 0
+fi
+budget=${GPU_CHECK_SECONDS:-470}
+if [[ $# -lt 2 || ! $budget =~ ^[1-9][0-9]*$ ]]; then
+	usage >&2
+	exit 2
+fi
+if [[ ! -f $1 || ! -x $1 ]]; then
+	echo "gpu-check.sh: $1 is not a program" >&2
+	exit 2
+fi
+mkdir -p "$2" || exit 2
+binary=$(realpath "$1")
+out=$(realpath "$2")
+launcher=("${@:3}")
+summary=$out/summary.txt
+: >"$summary" || exit 2
+
+readonly goal_percent=80 longest_run=150
+readonly types=(IntraNode IntraNodeLL InterNode InterNodeV1 InterNodeV1LL AsyncLL NCCL)
+declare -A tally=([PASS]=0 [FAIL]=0 [SLOW]=0 [SKIP]=0)
+wrapper=()
+
+# timeout puts its command in a group of its own, which Ctrl-C does not reach.
+running=
+trap '[[ -z $running ]] || kill "$running"; wait; exit 130' INT TERM
+
+# say VERDICT NAME [DETAIL]
+say() {
+	tally[$1]=$((${tally[$1]:-0} + 1))
+	printf '%-4s  %-34s %s\n' "$1" "$2" "${3:-}" | tee -a "$summary"
+}
+
+# bench NAME FLAGS... sets `why` when it fails.
+bench() {
+	local name=$1 left=$((budget - SECONDS)) status line
+	shift
+	rm -f "$out/$name.json" "$out/$name.log"
+	why="not run: the $budget s were spent"
+	((left > 0)) || return 124
+	((left < longest_run)) || left=$longest_run
+	timeout -k 5 "$left" "${launcher[@]}" "${wrapper[@]}" "$binary" bench --backend cuda --verify 1 --timeout 20s \
+		--output "$out/$name.json" "$@" </dev/null >"$out/$name.log" 2>&1 &
+	running=$!
+	wait "$running"
+	status=$?
+	running=
+	why="exit $status: see $name.log"
+	while IFS= read -r line; do
+		[[ $line != epbench:* ]] || why="exit $status: ${line#epbench: }"
+	done <"$out/$name.log"
+	((status != 124)) || why="stopped after $left s"
+	return "$status"
+}
+
+# count NAME TEXT counts the lines of a result file that hold TEXT.
+count() {
+	local line n=0
+	if [[ -f $out/$1.json ]]; then
+		while IFS= read -r line; do
+			[[ $line != *"$2"* ]] || n=$((n + 1))
+		done <"$out/$1.json"
+	fi
+	echo "$n"
+}
+
+shared_gpu() { (($(count "$1" 'share a GPU') > 0)); }
+
+passed() {
+	local verified
+	verified=$(count "$1" '"verified": true')
+	if ((verified == 0)); then
+		say FAIL "$1" "$1.json holds no verified case"
+		return
+	fi
+	say PASS "$1" "$verified verified, $(count "$1" '"reason":') skipped"
+	judge_speed "$1"
+}
+
+nanoseconds() { LC_ALL=C printf '%.0f' "${1}e3"; }
+
+# judge_speed NAME compares each phase at 4096 tokens with its limit.
+judge_speed() {
+	local line key value type='' tokens='' phase='' median=0 percent
+	[[ $1 == full-* ]] || return
+	while IFS= read -r line; do
+		[[ $line =~ \"([a-z_]+)\":\ \"?([^\",]*) ]] || continue
+		key=${BASH_REMATCH[1]} value=${BASH_REMATCH[2]}
+		case $key in
+		kernel_type) type=$value ;;
+		max_tokens) tokens=$value ;;
+		dispatch | combine | round_trip) phase=$key ;;
+		median_us) median=$(nanoseconds "$value") ;;
+		limit_us)
+			[[ $tokens == 4096 && $phase != round_trip && $median != 0 ]] || continue
+			percent=$((100 * $(nanoseconds "$value") / median))
+			if shared_gpu "$1"; then
+				say INFO "$1" "$type $phase: $percent% of the limit, on a shared GPU"
+			elif ((percent < goal_percent)); then
+				say SLOW "$1" "$type $phase: $percent% of the limit"
+			else
+				say INFO "$1" "$type $phase: $percent% of the limit"
+			fi
+			;;
+		esac
+	done <"$out/$1.json"
+}
+
+# check NAME FLAGS... runs all kernel types that apply. A failure ends that run, so each type is
+# then given one of its own.
+check() {
+	local name=$1 type
+	shift
+	bench "$name" --kernel-type all "$@"
+	case $? in
+	0)
+		passed "$name"
+		return
+		;;
+	2 | 124)
+		say FAIL "$name" "$why"
+		return
+		;;
+	*) say FAIL "$name" "$why" ;;
+	esac
+	for type in "${types[@]}"; do
+		bench "$name-$type" --kernel-type "$type" "$@"
+		case $? in
+		0) passed "$name-$type" ;;
+		2) say SKIP "$name-$type" "$why" ;;
+		*) say FAIL "$name-$type" "$why" ;;
+		esac
+	done
+}
+
+# shape NAME RANKS FLAGS... checks a case for its data, and hardly times it.
+shape() {
+	local size=(--world-size "$2")
+	((${#launcher[@]} == 0)) || size=()
+	check "$1" "${size[@]}" --warmup 1 --iters 2 --graph-replay-iters 3 "${@:3}"
+}
+
+awkward_shapes() {
+	local ranks=$1 pattern=(33 0 17 1) uneven=() rank
+	for ((rank = 0; rank < ranks; rank++)); do uneven+=("${pattern[rank % 4]}"); done
+	shape odd-width 3 --max-tokens 37 --hidden-dim 2881 --num-experts-per-rank 11
+	shape narrow 4 --max-tokens 300 --hidden-dim 1
+	shape top-22 8 --max-tokens 65 --hidden-dim 1024 --num-experts-per-rank 64 --num-experts-per-token 22
+	shape top-32-pushed 5 --max-tokens 33 --hidden-dim 3584 --num-experts-per-rank 32 --num-experts-per-token 32 --zero-copy 0
+	shape uneven-batches "$ranks" --tokens-per-rank "$(IFS=, && echo "${uneven[*]}")" --local-expert-count
+	shape hot-rank 4 --max-tokens 576 --hidden-dim 1024 --routing all_to_one,remote_round_robin
+	shape fp8 4 --max-tokens 50 --hidden-dim 2880 --dtype fp8_e4m3
+	shape fp4 2 --max-tokens 50 --hidden-dim 2880 --dtype fp4
+	shape fp8-blockwise 4 --max-tokens 50 --hidden-dim 2880 --quant-type fp8_blockwise --force-scale-active 1
+	shape fp8-direct-cast 2 --max-tokens 50 --hidden-dim 2880 --quant-type fp8_direct_cast
+	shape small-grid 4 --max-tokens 129 --dispatch-block-num 3 --dispatch-warp-per-block 1 --combine-block-num 2 --combine-warp-per-block 5
+	shape cold-cache 2 --max-tokens 16 --cache cold
+	((${#launcher[@]} > 0)) || shape uneven-nodes 5 --max-tokens 70 --hidden-dim 512 --ranks-per-node 3
+}
+
+sanitize() {
+	local tool small=(--max-tokens 9 --hidden-dim 520)
+	if ((${#launcher[@]} > 0)); then
+		say SKIP compute-sanitizer "it runs only without a launcher"
+		return
+	elif ! command -v compute-sanitizer >/dev/null; then
+		say SKIP compute-sanitizer "it is not on PATH"
+		return
+	fi
+	# The tools may run a GPU's kernels one at a time, so ranks must not share one.
+	for tool in memcheck racecheck synccheck; do
+		wrapper=(compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no)
+		shape "$tool" 1 "${small[@]}"
+		if [[ $tool == memcheck ]] && ! shared_gpu start; then
+			shape memcheck-2-ranks 2 "${small[@]}"
+		fi
+	done
+	wrapper=()
+}
+
+sized() {
+	local ranks
+	if ((${#launcher[@]} > 0)); then
+		check "$1-launched" --max-tokens "$2"
+		return
+	fi
+	for ranks in 2 4 8; do check "$1-$ranks-ranks" --world-size "$ranks" --max-tokens "$2"; done
+}
+
+"$binary" version | tee -a "$summary"
+bench start --max-tokens 1 --iters 1 --warmup 0
+status=$?
+if ((status != 0)); then
+	say FAIL start "$why"
+	[[ $why != *'--backend cuda:'* ]] || exit 3
+fi
+ranks=4
+if ((${#launcher[@]} > 0 && status == 0)) && [[ $(<"$out/start.json") =~ \"world_size\":\ ([0-9]+) ]]; then
+	ranks=${BASH_REMATCH[1]}
+fi
+
+# The quickest go first, so that a slow machine loses the least.
+sized small 1,128
+awkward_shapes "$ranks"
+sized full 4096
+sanitize
+
+echo "${tally[PASS]} passed, ${tally[FAIL]} failed, ${tally[SKIP]} skipped; ${tally[SLOW]} phases below $goal_percent% of their limit; $SECONDS s" |
+	tee -a "$summary"
+((tally[FAIL] == 0)) || exit 1
+((tally[SLOW] == 0)) || exit 4

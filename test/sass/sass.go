@@ -1,0 +1,158 @@
+// Package sass checks, in the machine code of a CUDA binary, what no emulator can see.
+package sass
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Kernel is a kernel's own instructions for one architecture, without those of the functions that
+// it calls, which are NCCL's.
+type Kernel struct {
+	Arch, Symbol string
+	code         []instruction
+}
+
+type instruction struct {
+	address  int64
+	op       []string // such as LDG, E, 128
+	operands string
+}
+
+func (i instruction) is(name string, modifiers ...string) bool {
+	return i.op[0] == name && !slices.ContainsFunc(modifiers, func(m string) bool { return !slices.Contains(i.op, m) })
+}
+
+func (i instruction) loads(modifiers ...string) bool {
+	return i.is("LDG", modifiers...) || i.is("LD", modifiers...)
+}
+
+func (i instruction) stores(modifiers ...string) bool {
+	return i.is("STG", modifiers...) || i.is("ST", modifiers...)
+}
+
+func (i instruction) String() string {
+	return fmt.Sprintf("%s at %#x", strings.Join(i.op, "."), i.address)
+}
+
+var (
+	instructionLine = regexp.MustCompile(`^/\*([0-9a-f]+)\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)\s*([^;]*);`)
+	register        = regexp.MustCompile(`\bR(\d+)\b`)
+)
+
+// Parse reads the output of cuobjdump -sass.
+func Parse(dump string) []Kernel {
+	var kernels []Kernel
+	var arch string
+	var callees int64 // called functions follow the kernel's own code
+	for line := range strings.Lines(dump) {
+		line = strings.TrimSpace(line)
+		if rest, found := strings.CutPrefix(line, "code for "); found {
+			arch = rest
+		} else if rest, found := strings.CutPrefix(line, "Function : "); found {
+			kernels, callees = append(kernels, Kernel{Arch: arch, Symbol: rest}), 1<<62
+		} else if m := instructionLine.FindStringSubmatch(line); m != nil {
+			address, _ := strconv.ParseInt(m[1], 16, 64)
+			next := instruction{address, strings.Split(m[2], "."), strings.TrimSpace(m[3])}
+			if target, err := strconv.ParseInt(next.operands, 0, 64); next.is("CALL") && err == nil {
+				callees = min(callees, target)
+			}
+			if kernel := &kernels[len(kernels)-1]; address < callees {
+				kernel.code = append(kernel.code, next)
+			}
+		}
+	}
+	return kernels
+}
+
+// Duties says what a kernel does, and so what its code must hold.
+type Duties struct{ Signals, Waits, MovesRows bool }
+
+// leastInFlight is the number of row loads that must be issued before any is used.
+const leastInFlight = 4
+
+// Faults lists what is wrong with the kernel's code.
+func (k Kernel) Faults(d Duties) []string {
+	var faults []string
+	var releases, acquires int
+	for at, i := range k.code {
+		switch {
+		case i.loads("CONSTANT"):
+			faults = append(faults, fmt.Sprintf("%s reads through the non-coherent cache", i))
+		case i.is("STL") || i.is("LDL"):
+			faults = append(faults, fmt.Sprintf("%s spills to local memory", i))
+		case i.stores("STRONG", "SYS") && k.fencedBefore(at):
+			releases++
+		case i.stores("STRONG"):
+			faults = append(faults, fmt.Sprintf("%s is not a system-scope release", i))
+		case i.loads("STRONG", "SYS") && k.invalidatesAfter(at):
+			acquires++
+		case i.loads("STRONG") && k.invalidatesAfter(at):
+			faults = append(faults, fmt.Sprintf("%s acquires below system scope", i))
+		}
+	}
+	if d.Signals && releases == 0 {
+		faults = append(faults, "no flag is raised with a system-scope release")
+	}
+	if d.Waits && acquires == 0 {
+		faults = append(faults, "no flag is read with a system-scope acquire")
+	}
+	if n := k.wideLoadsInFlight(); d.MovesRows && n < leastInFlight {
+		faults = append(faults, fmt.Sprintf("at most %d 128-bit loads are in flight", n))
+	}
+	if d.MovesRows && !slices.ContainsFunc(k.code, func(i instruction) bool { return i.stores("128") }) {
+		faults = append(faults, "no store is 128 bits wide")
+	}
+	return faults
+}
+
+func (i instruction) endsSequence() bool {
+	return i.loads() || i.stores() || i.is("BRA") || i.is("EXIT")
+}
+
+// fencedBefore reports whether a system-scope fence comes just before an instruction, as in a release.
+func (k Kernel) fencedBefore(at int) bool {
+	for _, i := range slices.Backward(k.code[:at]) {
+		if i.is("MEMBAR") || i.endsSequence() {
+			return i.is("MEMBAR", "SYS")
+		}
+	}
+	return false
+}
+
+// invalidatesAfter reports whether L1 is dropped just after an instruction, as in an acquire.
+func (k Kernel) invalidatesAfter(at int) bool {
+	for _, i := range k.code[at+1:] {
+		if i.is("CCTL") || i.is("MEMBAR") || i.endsSequence() {
+			return i.is("CCTL", "IVALL")
+		}
+	}
+	return false
+}
+
+// wideLoadsInFlight is the longest run of 128-bit loads in which none's result is touched.
+func (k Kernel) wideLoadsInFlight() int {
+	var pending []int // the first of each load's four registers
+	most := 0
+	for _, i := range k.code {
+		var named []int
+		for _, m := range register.FindAllStringSubmatch(i.operands, -1) {
+			number, _ := strconv.Atoi(m[1])
+			named = append(named, number)
+		}
+		awaited := func(r int) bool {
+			return slices.ContainsFunc(pending, func(first int) bool { return first <= r && r < first+4 })
+		}
+		if slices.ContainsFunc(named, awaited) {
+			pending = nil
+		}
+		if i.loads("128") && len(named) > 0 {
+			pending = append(pending, named[0])
+			most = max(most, len(pending))
+		}
+	}
+	return most
+}
