@@ -50,5 +50,6 @@ Run it again, on any later day, to measure only what is missing.`,
 	valueFlag(cmd, &opts.GraphReplayIters, "graph-replay-iters", whole(1, 1<<16), "rounds in a sample (default: as bench)")
 	optionalFlag(cmd, &opts.Warmup, "warmup", whole(0, 10_000_000), "untimed rounds before the samples (default: as bench)")
 	valueFlag(cmd, &opts.Timeout, "timeout", duration, "longest wait for a peer within a round (default: as bench)")
+	cmd.Flag("timeout").DefValue = ""
 	return cmd
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"epbench/internal/atomicfile"
 	"epbench/internal/ep"
@@ -52,7 +53,7 @@ func (r *Report) Emit(dir string) (Emitted, error) {
 		if sharing[c.resultKey()] > 1 {
 			changes.LogDir = c.ownLogDir()
 			out.notice("some points share a result folder, which submit.py would wipe, so each has its own log_dir; " +
-				"a submit.py too old for that key needs --log-dir")
+				"with a submit.py too old for that key, submit each alone with its own --log-dir")
 		}
 		for _, role := range roles {
 			text, err := out.placement(c, role)
@@ -63,6 +64,10 @@ func (r *Report) Emit(dir string) (Emitted, error) {
 				files[path], changes.BalancerFiles[role] = text, path
 				out.Placements++
 			}
+		}
+		if slices.Contains(c.point.dirs, c.config.ResultDir(c.config.Environment.WorkDir, time.Now())) {
+			out.notice("a submit.py that names its folders <date>/<isl>-<osl>/<name> would delete today's timings; " +
+				"give each config its own --log-dir, or use epbench submit")
 		}
 		if len(c.config.Unfilled()) > 0 {
 			out.notice("some configs still hold placeholders such as <dataset_file>; fill them before submitting")

@@ -191,6 +191,7 @@ func TestEmitWritesPlacements(t *testing.T) {
 	require.Len(t, again.Points, 2)
 	first, second := again.Points[0].config, again.Points[1].config
 	assert.Equal(t, smallName, first.Name())
+	assert.Equal(t, filepath.Join(s.dir, "results"), first.Environment.WorkDir)
 	assert.NotEqual(t, first.Environment.LogDir, second.Environment.LogDir)
 
 	var balancer struct {

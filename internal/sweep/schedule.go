@@ -44,7 +44,7 @@ type jobRecord struct {
 // placedPoint is a point with its folder, which may not exist yet.
 type placedPoint struct {
 	*Point
-	id, dir string
+	id, workDir, dir string
 }
 
 // schedule is what a run has to do. Making it changes nothing.
@@ -174,7 +174,7 @@ func (s *scheduler) add(point *Point, id string) {
 	if s.dirs[id] == "" {
 		s.dirs[id] = s.freeDir(point.config.ResultDir(s.workDir, s.Now))
 	}
-	s.points = append(s.points, placedPoint{point, id, s.dirs[id]})
+	s.points = append(s.points, placedPoint{point, id, s.workDir, s.dirs[id]})
 	for _, exchange := range point.exchanges() {
 		if s.seen[exchange] {
 			continue

@@ -66,10 +66,11 @@ func (p *Point) id(twin int) string {
 
 // Save writes what sweep report needs to know of the point into dir, which must exist. With the
 // results of GenMeasurements beside them, a serving job's folder becomes a point of a sweep.
-func (p *Point) Save(dir string) error { return p.save(dir, p.id(0)) }
+func (p *Point) Save(dir string) error { return p.save(dir, p.id(0), "") }
 
-func (p *Point) save(dir, id string) error {
-	config, err := p.config.Export(wideep.Changes{})
+// save gives the config the work folder in use, so that serving results will land in the same tree.
+func (p *Point) save(dir, id, workDir string) error {
+	config, err := p.config.Export(wideep.Changes{WorkDir: workDir})
 	if err == nil {
 		err = atomicfile.Write(filepath.Join(dir, configFile), config)
 	}

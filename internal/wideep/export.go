@@ -11,8 +11,8 @@ import (
 
 // Changes are what an exported config has that its source does not. Zero fields change nothing.
 type Changes struct {
-	Concurrency []int
-	LogDir      string
+	Concurrency     []int
+	WorkDir, LogDir string
 	// BalancerFiles holds the path of a role's load balancer file.
 	BalancerFiles map[Role]string
 }
@@ -27,6 +27,9 @@ func (c *Config) Export(changes Changes) ([]byte, error) {
 		changes.Concurrency = c.Benchmark.Concurrency
 	}
 	out.setConcurrency(changes.Concurrency...)
+	if changes.WorkDir != "" && changes.WorkDir != c.Environment.WorkDir {
+		out.set("environment.work_dir", quoted(changes.WorkDir))
+	}
 	if changes.LogDir != "" {
 		out.set("environment.log_dir", quoted(changes.LogDir))
 	}

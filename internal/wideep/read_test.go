@@ -140,6 +140,8 @@ func TestFaultsNameTheCause(t *testing.T) {
 	for want, text := range map[string]string{
 		"is empty":                "# nothing\n",
 		"at the top level":        "- a\n",
+		"Markdown fence":          "```yaml\n" + baseText(t) + "```\n",
+		"non-breaking space":      baseText(t, "job_name: ", "job_name:\u00a0"),
 		"not tabs":                baseText(t, "  account", "\taccount"),
 		"second YAML document":    baseText(t) + "---\nslurm: {}\n",
 		"not UTF-8":               baseText(t, "shared", "partag\xe9e"),

@@ -70,9 +70,15 @@ func explainSyntax(err error, lines [][]byte) (line int, message string) {
 		line, _ = strconv.Atoi(match[1])
 		message = match[2]
 	}
-	for i := max(line-1, 0); i < min(line+1, len(lines)); i++ {
-		if bytes.HasPrefix(bytes.TrimLeft(lines[i], " "), []byte("\t")) {
+	// The parser may notice these a line early or late.
+	for i := max(line-2, 0); i < min(line+1, len(lines)); i++ {
+		switch text := string(bytes.TrimLeft(lines[i], " ")); {
+		case strings.HasPrefix(text, "\t"):
 			return i + 1, "not valid YAML: indent with spaces, not tabs"
+		case strings.HasPrefix(text, "```"):
+			return i + 1, "not valid YAML: remove the Markdown fence"
+		case strings.HasPrefix(text, "\u00a0") || strings.Contains(text, ":\u00a0"):
+			return i + 1, "not valid YAML: replace the non-breaking space with a plain one"
 		}
 	}
 	if _, anchor, ok := strings.Cut(message, "unknown anchor '"); ok && line == 0 {
