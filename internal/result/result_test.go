@@ -1,6 +1,7 @@
 package result_test
 
 import (
+	"encoding/json"
 	"math"
 	"os"
 	"path/filepath"
@@ -131,4 +132,24 @@ func TestEveryFieldIsDocumented(t *testing.T) {
 		}
 	}
 	check(reflect.TypeFor[result.Run]())
+}
+
+// The fixture is a real run's output. It is never regenerated: saved files must stay readable.
+func TestSchema1StaysReadable(t *testing.T) {
+	const path = "testdata/schema1.json"
+	run, err := result.Load(path)
+	require.NoError(t, err)
+	require.Len(t, run.Results, 5)
+	assert.Equal(t, ep.IntraNodeLL, run.Skipped[1].Case.KernelType)
+	first := run.Results[0]
+	assert.Equal(t, ep.Topology{2, 1}, first.Case.NodeSizes)
+	assert.Equal(t, result.Paths{Local: 6, Peer: 6, Network: 11}, first.Dispatch.Rows)
+	assert.Equal(t, 171.8795, first.RoundTrip.MedianUs)
+
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	strict := json.NewDecoder(file)
+	strict.DisallowUnknownFields()
+	assert.NoError(t, strict.Decode(&result.Run{}), "a field was renamed or removed")
 }
