@@ -59,13 +59,33 @@ func measure(oldRuns, newRuns []result.Timing) Change {
 	if len(before.Values) < 2 || len(after.Values) < 2 {
 		return c
 	}
-	c.Verdict = Unclear
-	if test := benchmath.AssumeNormal.Compare(before, after); len(test.Warnings) == 0 {
-		c.P = test.P
-	} else if c.Change != 0 {
-		c.P = 0 // the test gives up only when neither side varies at all
+	c.Verdict, c.P = Unclear, welch(before, after)
+	// Interference only adds time, so on a busy machine runs' fastest samples vary less than their
+	// medians. They may confirm a change in the same direction. Two tries double the p.
+	if before, after := fastest(oldRuns), fastest(newRuns); len(before.Values) > 1 && len(after.Values) > 1 {
+		if (estimate(after, 0).Us-estimate(before, 0).Us)*c.Change > 0 {
+			c.P = min(c.P, welch(before, after))
+		}
+		c.P = min(1, 2*c.P)
 	}
 	return c
+}
+
+func welch(before, after *benchmath.Sample) float64 {
+	test := benchmath.AssumeNormal.Compare(before, after)
+	// The test gives up only when neither side varies at all, and then any difference is real.
+	if len(test.Warnings) > 0 && before.Values[0] != after.Values[0] {
+		return 0
+	}
+	return test.P
+}
+
+func fastest(runs []result.Timing) *benchmath.Sample {
+	var times []float64
+	for _, run := range runs {
+		times = append(times, run.MinUs)
+	}
+	return logarithms(times)
 }
 
 // observations are the logarithms of the runs' medians, or of a lone run's samples.
@@ -77,6 +97,10 @@ func observations(runs []result.Timing) *benchmath.Sample {
 	if len(runs) == 1 && len(runs[0].SamplesUs) > 0 {
 		times = runs[0].SamplesUs
 	}
+	return logarithms(times)
+}
+
+func logarithms(times []float64) *benchmath.Sample {
 	var logs []float64
 	for _, us := range times {
 		if us > 0 {

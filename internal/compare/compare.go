@@ -1,7 +1,7 @@
 // Package compare says whether the cases of two sets of runs differ by more than runs do.
 //
 // The samples of one run share its memory placement, clocks and neighbours, so they understate the
-// noise. Each run therefore gives one observation of a case: its median.
+// noise. Each run therefore gives one observation of a case to each test.
 package compare
 
 import (

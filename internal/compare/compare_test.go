@@ -72,6 +72,16 @@ func TestARegressionIsBothSignificantAndLarge(t *testing.T) {
 	assert.NoError(t, c.Err(), "without --fail-over nothing fails")
 }
 
+func TestFastestSamplesConfirmAChangeThatInterferenceHides(t *testing.T) {
+	disturbed := func(factor, interference float64) []result.File {
+		files := steady(1, factor)
+		files[0].Results[0].RoundTrip.MedianUs *= interference
+		return files
+	}
+	assert.Equal(t, Slower, compared(t, disturbed(1, 1.5), disturbed(1.3, 2), 0.05).Cases[0].RoundTrip.Verdict)
+	assert.Equal(t, Unclear, compared(t, steady(1, 1), disturbed(0.9, 4), 0.05).Cases[0].RoundTrip.Verdict, "they point the other way")
+}
+
 func TestOnePhaseCanRegress(t *testing.T) {
 	after := steady(1, 1)
 	for i, slow := range steady(1, 1.3) {
@@ -102,7 +112,7 @@ func TestFalseAlarmsAndPower(t *testing.T) {
 			caught += min(1, compared(t, side(1), side(1.3), 0.05).Regressions)
 		}
 		assert.LessOrEqual(t, alarms, 3, "of 200 comparisons of %d identical cases", cases)
-		assert.GreaterOrEqual(t, caught, 49, "of 50 slowdowns of one case in %d", cases)
+		assert.GreaterOrEqual(t, caught, 47, "of 50 slowdowns of one case in %d", cases)
 	}
 }
 
