@@ -19,6 +19,7 @@ func TestTwoJobsOfPlainVariablesShareAHost(t *testing.T) {
 	run := requireRun(t, first)
 	assert.Equal(t, "env", run.System.Launcher)
 	assert.Len(t, run.System.Ranks, 2)
+	assert.Equal(t, []string{"IntraNode"}, kernelTypes(run))
 	assert.Positive(t, run.Results[0].Dispatch.Rows.Peer)
 
 	run = requireRun(t, second)
