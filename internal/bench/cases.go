@@ -131,11 +131,6 @@ func (w *workload) setNodes(p *Planned, real ep.Topology) {
 		c.NodeSizes = ep.EvenNodes(c.WorldSize, ep.CeilDiv(c.WorldSize, 2))
 	}
 	c.Nodes, p.Emulated = len(c.NodeSizes), len(c.NodeSizes) > len(real)
-	if p.Emulated && len(real) == 1 {
-		p.note("%d nodes emulated on one host", c.Nodes)
-	} else if p.Emulated {
-		p.note("%d nodes emulated on %d real ones", c.Nodes, len(real))
-	}
 	switch {
 	case c.KernelType == "" && c.Nodes == 1:
 		c.KernelType = ep.IntraNode

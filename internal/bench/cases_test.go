@@ -51,7 +51,7 @@ func TestNodes(t *testing.T) {
 	kind := func(k ep.KernelType) Request { return Request{KernelTypes: []ep.KernelType{k}} }
 	split := only(t, kind(ep.AsyncLL), 5)
 	assert.Equal(t, ep.Topology{3, 2}, split.Case.NodeSizes)
-	assert.Equal(t, []string{"2 nodes emulated on one host"}, split.Notes)
+	assert.True(t, split.Emulated)
 	assert.Equal(t, ep.Topology{5}, only(t, kind(ep.NCCL), 5).Case.NodeSizes)
 	assert.False(t, only(t, kind(ep.InterNode), 7, 8).Emulated)
 	assert.Equal(t, ep.Topology{2, 1, 2, 2}, only(t, Request{RanksPerNode: 2}, 3, 4).Case.NodeSizes)

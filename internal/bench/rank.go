@@ -227,6 +227,13 @@ func (r *Rank) Prepare(ctx context.Context, p Planned) (Ready, error) {
 		ready.Setup, err = r.Backend.Prepare(ctx, p.Case, r.process.Transport)
 		return err
 	})
+	if p.Emulated {
+		real := fmt.Sprintf("%d real ones", len(r.Nodes))
+		if len(r.Nodes) == 1 {
+			real = "one host"
+		}
+		p.Notes = append([]string{fmt.Sprintf("%d nodes emulated on %s", p.Case.Nodes, real)}, p.Notes...)
+	}
 	ready.Notes = slices.Concat(p.Notes, ready.Notes)
 	return ready, err
 }
