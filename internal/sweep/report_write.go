@@ -220,14 +220,16 @@ var (
 		timeColumn("per step", "round trip", func(r *Row) float64 { return r.measuredOrZero().Step.RoundTripUs }),
 		timeColumn("per step", "predicted", func(r *Row) float64 { return r.predictedOrZero().Step.RoundTripUs }),
 	}
-	servingColumns = []column{
+	latencyColumns = []column{
 		figure("", "step", func(r *Row) string { return millis(r.Serving.StepMs) }),
 		figure("share", "measured", func(r *Row) string { return unlessZero(r.Serving.Share, report.Percent) }),
-		figure("share", "predicted", func(r *Row) string { return unlessZero(r.Serving.NominalShare, report.Percent) }),
+		figure("share", "nominal", func(r *Row) string { return unlessZero(r.Serving.NominalShare, report.Percent) }),
 		figure("", "TTFT", func(r *Row) string { return millis(r.Serving.TTFTMs) }),
 		figure("", "TPOT", func(r *Row) string { return millis(r.Serving.TPOTMs) }),
 		figure("", "ITL", func(r *Row) string { return millis(r.Serving.ITLMs) }),
 		figure("", "E2EL", func(r *Row) string { return millis(r.Serving.E2ELMs) }),
+	}
+	throughputColumns = []column{
 		figure("tokens/s", "all", func(r *Row) string { return unlessZero(r.Serving.Output, report.Number) }),
 		figure("tokens/s", "per GPU", func(r *Row) string { return unlessZero(r.Serving.PerGPU, report.Number) }),
 		figure("tokens/s", "per user", func(r *Row) string { return unlessZero(r.Serving.PerUser, report.Number) }),
@@ -261,8 +263,9 @@ func (r *Report) sections() []section {
 			"Times are medians of the slowest rank; the phases overlap, so they need not add up. " +
 				"Tokens are per rank; imbalance is the most rows that a rank received over the mean."},
 		{"Context, one layer of a filled batch", r.contextTable(differing), "Context servers do not count towards the ranking or the budget."},
-		{"Serving, as TensorRT-LLM measured it", pointTable(only(r.Gen, hasServing), servingColumns...),
-			"Share is the round trips' part of the step. Latencies are means, ITL is per streamed chunk, and only generation GPUs are counted."},
+		{"Serving latency, as TensorRT-LLM measured it", pointTable(only(r.Gen, hasServing), latencyColumns...),
+			"Share is the round trips' part of the step, measured and as predicted at nominal rates. Latencies are means, and ITL is per streamed chunk."},
+		{"Serving throughput", pointTable(only(r.Gen, hasServing), throughputColumns...), "Only output tokens and generation GPUs are counted."},
 		{"Against a TPOT budget of " + millis(r.BudgetMs), pointTable(only(r.Gen, func(r *Row) bool { return r.Budget != nil }), budgetColumns...),
 			"These times are communication alone, so a point that is kept may still miss the budget."},
 	}

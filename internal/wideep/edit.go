@@ -74,16 +74,14 @@ func set(mapping *yaml.Node, key string, value *yaml.Node) {
 	mapping.Content[i+1] = value
 }
 
-// remove deletes a dotted key, and returns the key and its value with their comments.
-func remove(node *yaml.Node, key string) (pair []*yaml.Node) {
+// remove deletes a dotted key, with its comments.
+func remove(node *yaml.Node, key string) {
 	if dot := strings.LastIndex(key, "."); dot >= 0 {
 		node, key = find(node, key[:dot]), key[dot+1:]
 	}
 	if i := index(node, key); i >= 0 {
-		pair = slices.Clone(node.Content[i : i+2])
 		node.Content = slices.Delete(node.Content, i, i+2)
 	}
-	return pair
 }
 
 func clone(node *yaml.Node) *yaml.Node {
