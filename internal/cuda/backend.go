@@ -122,12 +122,18 @@ func (b *backend) Close() error {
 	for _, w := range slices.Clone(b.windows) {
 		err = errors.Join(err, w.abandon())
 	}
+	orderly := b.failure == nil && len(b.leftovers) == 0
 	if b.nccl != nil {
-		err = errors.Join(err, b.nccl.close(b.failure == nil && len(b.leftovers) == 0))
+		// Aborting NCCL takes its windows from kernels that are still running, so they end first.
+		// Its own sends and receives end only with the abort.
+		if !orderly {
+			b.drain()
+		}
+		err = errors.Join(err, b.nccl.close(orderly))
 	}
 	idle := true
 	if b.rank != nil {
-		idle = b.failure == nil && len(b.leftovers) == 0 || b.drain()
+		idle = orderly || b.drain()
 		b.leftovers = append(b.leftovers, func() error { return check(C.ep_cuda_rank_close(b.rank)) })
 	}
 	err = errors.Join(err, process.leave(b.device.Index, b.leftovers, idle))

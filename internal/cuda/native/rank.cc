@@ -40,7 +40,7 @@ ep_cuda_error ep_cuda_rank_close(ep_cuda_rank* rank) {
 }
 
 void ep_cuda_set_abort(ep_cuda_rank* rank, uint64_t value) {
-  __atomic_store_n(rank->abort, value, __ATOMIC_SEQ_CST);
+  if (rank->abort) __atomic_store_n(rank->abort, value, __ATOMIC_SEQ_CST);  // opening may have failed
 }
 
 ep_cuda_error ep_cuda_record(ep_cuda_rank* rank, int event) {
