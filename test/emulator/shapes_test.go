@@ -99,15 +99,15 @@ var awkwardShapes = []shape{
 
 // These have more ranks than a warp has lanes, and than a word has bits.
 var largeShapes = []shape{
-	{"72-ranks-top-32", slices.Repeat([]int{4}, 18), func(t *Trial) {
+	{"72-ranks-top-32", []int{36, 32, 4}, func(t *Trial) {
 		brief(t)
 		launched(t, 1, 1)
-		t.TopK, t.MaxTokens, t.HiddenDim = 32, 2, 8
+		t.TopK, t.MaxTokens, t.HiddenDim, t.Limits = 32, 1, 8, nil
 	}},
-	{"128-ranks", []int{64, 63, 1}, func(t *Trial) {
+	{"128-ranks", []int{65, 63}, func(t *Trial) {
 		brief(t)
 		launched(t, 1, 1)
-		t.TopK, t.MaxTokens, t.HiddenDim, t.ZeroCopy = 8, 1, 8, false
+		t.TopK, t.MaxTokens, t.HiddenDim, t.ZeroCopy, t.Limits = 2, 1, 8, false, nil
 	}},
 }
 

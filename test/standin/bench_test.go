@@ -5,8 +5,6 @@ package standin_test
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -16,32 +14,12 @@ import (
 
 	"epbench/internal/ep"
 	"epbench/internal/result"
-	"epbench/test/emulator"
 	"epbench/test/standin/standintest"
 )
 
-const bench = "bench --format json " + standintest.Small
+var epbench string
 
-var (
-	source  emulator.Source
-	epbench string
-)
-
-func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "epbench-standin")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(dir)
-	epbench = filepath.Join(dir, "epbench")
-	if source, err = emulator.Checkout(); err == nil {
-		err = standintest.Build(source, epbench)
-	}
-	if err != nil {
-		panic(err)
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { standintest.Main(m, &epbench) }
 
 // verified returns each case's kernel type and transports, from a run in which all were right.
 func verified(t *testing.T, o standintest.Outcome) (result.Run, string) {
@@ -96,12 +74,12 @@ func TestBenchVerifiesOnEveryTransport(t *testing.T) {
 		"no NCCL": {flags: all, machine: "NCCL=0",
 			ran: "IntraNode:p2p IntraNodeLL:p2p " + allTypes("p2p", "device-memory"), mentions: "NCCL cannot be loaded"},
 		"no peer access": {flags: all, machine: "PEERS=1 LSA=0", ran: "InterNodeV1LL:p2p+sendrecv" + nccl, mentions: "0-1 have no peer access"},
-		"cold caches and slot counts": {flags: "--kernel-type IntraNodeLL,NCCL --cache cold --local-expert-count --dtype fp4 --max-tokens 1",
+		"cold caches and slot counts": {flags: "--kernel-type IntraNodeLL,NCCL --cache cold --local-expert-count --dtype fp4 --max-tokens 1,3",
 			ran: "IntraNodeLL:p2p IntraNodeLL:p2p" + nccl + nccl},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			o := standintest.Job{Args: bench + c.flags, Machine: c.machine, Hosts: c.hosts}.Run(t, epbench)
+			o := standintest.Job{Args: standintest.Bench(c.flags), Machine: c.machine, Hosts: c.hosts}.Run(t, epbench)
 			_, ran := verified(t, o)
 			assert.Equal(t, c.ran, ran)
 			assert.Contains(t, o.Stdout, c.mentions)
@@ -131,7 +109,7 @@ func TestRefusalsComeBeforeAnyWindow(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			o := standintest.Job{Args: bench + c.flags, Machine: c.machine}.Run(t, epbench)
+			o := standintest.Job{Args: standintest.Bench(c.flags), Machine: c.machine}.Run(t, epbench)
 			o.RequireExit(t, c.code)
 			assert.Contains(t, o.Stderr, c.says)
 			assert.NotContains(t, o.Lines("made"), "device-memory")

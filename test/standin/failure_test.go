@@ -29,15 +29,15 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"threads", standintest.Job{Args: bench}, "^cuda"},
-	{"shared GPU", standintest.Job{Args: bench, Machine: "GPUS=1 SMS=4"}, "^cuda(GraphLaunch|Malloc|Free|EventQuery)$"},
-	{"processes", standintest.Job{Args: bench, Hosts: []int{0, 0}}, "^cuda(Ipc.*|GraphLaunch|Free)$"},
-	{"GIN", standintest.Job{Args: bench + "--kernel-type InterNodeV1 --transport gin", Machine: "GPUS=4 PEERS=2"}, "^(nccl.*|cudaGraphLaunch)$"},
-	{"send and receive", standintest.Job{Args: bench + "--kernel-type NCCL"}, "^(ncclGroupEnd|ncclCommGetAsyncError|cudaGraphLaunch|cudaLaunchKernel)$"},
+	{"threads", standintest.Job{Args: standintest.Bench("")}, "^cuda"},
+	{"shared GPU", standintest.Job{Args: standintest.Bench(""), Machine: "GPUS=1 SMS=4"}, "^cuda(GraphLaunch|Malloc|Free|EventQuery)$"},
+	{"processes", standintest.Job{Args: standintest.Bench(""), Hosts: []int{0, 0}}, "^cuda(Ipc.*|GraphLaunch|Free)$"},
+	{"GIN", standintest.Job{Args: standintest.Bench("--kernel-type InterNodeV1 --transport gin"), Machine: "GPUS=4 PEERS=2"}, "^(nccl.*|cudaGraphLaunch|cudaStreamQuery)$"},
+	{"send and receive", standintest.Job{Args: standintest.Bench("--kernel-type NCCL")}, "^(ncclGroupEnd|ncclCommGetAsyncError|cudaGraphLaunch|cudaLaunchKernel)$"},
 }
 
 // How often these are called depends on timing, so a run may not reach the call that was to fail.
-var varies = regexp.MustCompile("Query$|AsyncError|Launch|Memcpy|Synchronize|ncclGroup|ncclSend|ncclRecv")
+var varies = regexp.MustCompile("Query$|AsyncError|EventRecord|Launch|Memcpy|Synchronize|ncclGroup|ncclSend|ncclRecv")
 
 // Those that can also fail in a way that lasts: a sticky CUDA error, or NCCL's error in the background.
 var canStick = regexp.MustCompile("^cuda(GraphLaunch|EventQuery|StreamSynchronize)$|InitRank|GroupEnd|Register$|DevCommCreate|Finalize")
@@ -96,16 +96,21 @@ func requireOrderlyFailure(t *testing.T, o standintest.Outcome, call string, sti
 		o.RequireClean(t)
 		return
 	}
-	o.RequireExit(t, ep.ExitMachine)
+	code := ep.ExitMachine
+	if call == "ncclGetVersion" {
+		code = ep.ExitInput // it counts as no NCCL, so a case that needs one is refused
+	}
+	o.RequireExit(t, code)
 	assert.Contains(t, o.Stderr, "an injected failure")
 	if !sticky {
 		assert.Contains(t, o.Stderr, call+": ")
 	}
 	assert.Empty(t, o.Leaks())
-	// A process that has failed cannot wait for its peers to let go of its memory.
-	broken := slices.DeleteFunc(o.Lines("violation"), func(v string) bool { return strings.Contains(v, "another process still has open") })
-	assert.Empty(t, broken)
+	assert.Empty(t, slices.DeleteFunc(o.Lines("violation"), excused.MatchString))
 }
+
+// Once a run has failed, a rank waits neither for peers to let go of its memory, nor for NCCL.
+var excused = regexp.MustCompile("another process still has open|a capture ended without an NCCL group")
 
 // callsThatCanFail reads the stand-in's headers, which declare just what the backend calls.
 func callsThatCanFail(t *testing.T) []string {

@@ -9,11 +9,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"epbench/test/emulator"
 	"epbench/test/standin/standintest"
 )
 
 func TestTheStandInIsStrict(t *testing.T) {
 	t.Parallel()
+	source, err := emulator.Checkout()
+	require.NoError(t, err)
 	engine, err := source.Engine()
 	require.NoError(t, err)
 	runtime, err := source.Compile("test/standin/runtime/all.cc", "-O0", "-c")

@@ -1,5 +1,6 @@
 #include "scheduler.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
@@ -10,18 +11,23 @@ namespace emulator {
 namespace {
 
 constexpr uint64_t kStepNs = 10;
+constexpr size_t kLatest = 32;
 constexpr int kExitFailed = 70;
 
 // A uniform choice would keep everyone in step, and races need someone far behind.
 struct Handicap {
   Place slow;
-  uint32_t odds = 1;  // against a slow fiber's running while another could
+  int parts_of = kNone;  // the one rank whose block and warp are slow, if not every rank's
+  uint32_t odds = 1;     // against a slow fiber's running while another could
+  // Choosing among the latest to wake lets a warp run far ahead, and keeps its stacks in cache.
+  bool favours_latest = false;
   uint64_t until = 0;
 
   bool holds(const Place& p) const {
     if (p.network) return slow.network;
-    return p.rank == slow.rank ||
-           (p.block != kNone && (p.block % 4 == slow.block || p.warp % 4 == slow.warp));
+    if (p.rank == slow.rank) return true;
+    if (p.block == kNone || (parts_of != kNone && p.rank != parts_of)) return false;
+    return p.block % 4 == slow.block || p.warp % 4 == slow.warp;
   }
 };
 
@@ -47,9 +53,11 @@ Schedule& schedule = *new Schedule;
 void change_handicap() {
   const auto sometimes = [](uint32_t n) { return draw(2) ? int(draw(n)) : kNone; };
   Handicap& h = schedule.handicap;
-  h.slow.rank = schedule.slow_rank != kNone ? schedule.slow_rank : int(draw(schedule.ranks));
+  h.slow.rank = schedule.slow_rank != kNone ? schedule.slow_rank : sometimes(schedule.ranks);
+  h.parts_of = sometimes(schedule.ranks);
   h.slow.block = sometimes(3), h.slow.warp = sometimes(3), h.slow.network = draw(2);
   h.odds = 16u << 4 * draw(4);
+  h.favours_latest = draw(8);
   h.until = schedule.steps + (1024u << draw(8));
   std::vector<Fiber*> ready;
   ready.swap(schedule.free);
@@ -80,7 +88,9 @@ Fiber* choose_next() {
       s.free.empty() || (!s.held.empty() && !draw(s.handicap.odds)) ? s.held : s.free;
   if (ready.empty()) return nullptr;
   s.steps++;
-  std::swap(ready[draw(ready.size())], ready.back());
+  const size_t among =
+      s.handicap.favours_latest && draw(kLatest * 8) ? std::min(kLatest, ready.size()) : ready.size();
+  std::swap(ready[ready.size() - 1 - draw(among)], ready.back());
   Fiber* const next = ready.back();
   ready.pop_back();
   return next;

@@ -17,27 +17,54 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"epbench/internal/slurmtest"
-	"epbench/test/emulator"
 )
 
-// hangLimit turns a hang into a failure. It is below the --timeout of Small, which must not be what
+// hangLimit turns a hang into a failure. It is below the --timeout of a small case, which must not be what
 // ends a run.
 const hangLimit = 2 * time.Minute
 
-// Small holds the flags of a case that the stand-in runs in a moment. Later flags override them,
-// but for --max-tokens, which they add to.
-const Small = "--backend cuda --max-tokens 5 --hidden-dim 136 --num-experts-per-rank 4 --num-experts-per-token 3 " +
-	"--dispatch-block-num 2 --dispatch-warp-per-block 2 --combine-block-num 2 --combine-warp-per-block 2 " +
-	"--iters 1 --graph-replay-iters 2 --warmup 1 --timeout 5m "
+var smallCase = [][2]string{
+	{"--backend", "cuda"}, {"--max-tokens", "5"}, {"--hidden-dim", "136"}, {"--num-experts-per-rank", "4"},
+	{"--num-experts-per-token", "3"}, {"--dispatch-block-num", "2"}, {"--dispatch-warp-per-block", "2"},
+	{"--combine-block-num", "2"}, {"--combine-warp-per-block", "2"}, {"--timeout", "5m"},
+}
 
-// Build writes a copy's epbench to path.
-func Build(source emulator.Source, path string) error {
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-tags", "cuda,standin", "-o", path, "./cmd/epbench")
-	cmd.Dir = string(source)
+// Small adds to these flags those of a case that the stand-in runs in a moment.
+func Small(flags string) string {
+	for _, flag := range smallCase {
+		if !strings.Contains(flags, flag[0]+" ") {
+			flags += " " + flag[0] + " " + flag[1]
+		}
+	}
+	return flags
+}
+
+// Bench is the command line that runs a small case once, and prints JSON.
+func Bench(flags string) string {
+	return "bench --format json --iters 1 --graph-replay-iters 2 --warmup 1 " + Small(flags)
+}
+
+// Build writes epbench to path. The flags are for go build.
+func Build(path string, flags ...string) error {
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-tags", "cuda,standin", "-o", path}, flags, []string{"epbench/cmd/epbench"})...)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
 	}
 	return nil
+}
+
+// Main is a TestMain that first builds epbench, and sets *program to its path.
+func Main(m *testing.M, program *string) {
+	dir, err := os.MkdirTemp("", "epbench-standin")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	*program = filepath.Join(dir, "epbench")
+	if err := Build(*program); err != nil {
+		panic(err)
+	}
+	m.Run()
 }
 
 // Job is one run of a program.
