@@ -19,6 +19,9 @@ const (
 	batchSteps = 256
 	// batchTime keeps a batch far shorter than the timeout, so that slow is not taken for stuck.
 	batchTime = 50 * time.Millisecond
+	// leastBatch keeps the GPU busy while the host sleeps, even if the pace is unknown or was set
+	// by waiting for a late rank.
+	leastBatch = 16
 	// stuckGrace lets the kernels' own deadline, which can name the peer, expire before the host's.
 	stuckGrace = time.Second
 )
@@ -93,10 +96,11 @@ func (g *graph) run(ctx context.Context, firstTimed, total int) error {
 }
 
 func (g *graph) batchSize() int {
-	if g.pace == 0 {
-		return 1
+	size := leastBatch
+	if g.pace > 0 {
+		size = max(size, int(batchTime/g.pace))
 	}
-	return max(1, min(batchSteps/max(1, g.steps), int(batchTime/g.pace)))
+	return max(1, min(size, batchSteps/max(1, g.steps)))
 }
 
 // queue launches the replays from `first` to the end of a batch.

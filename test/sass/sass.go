@@ -3,6 +3,7 @@ package sass
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -47,25 +48,40 @@ var (
 func Parse(dump string) []Kernel {
 	var kernels []Kernel
 	var arch string
-	var callees int64 // called functions follow the kernel's own code
 	for line := range strings.Lines(dump) {
 		line = strings.TrimSpace(line)
 		if rest, found := strings.CutPrefix(line, "code for "); found {
 			arch = rest
 		} else if rest, found := strings.CutPrefix(line, "Function : "); found {
-			kernels, callees = append(kernels, Kernel{Arch: arch, Symbol: rest}), 1<<62
+			kernels = append(kernels, Kernel{Arch: arch, Symbol: rest})
 		} else if m := instructionLine.FindStringSubmatch(line); m != nil {
 			address, _ := strconv.ParseInt(m[1], 16, 64)
-			next := instruction{address, strings.Split(m[2], "."), strings.TrimSpace(m[3])}
-			if target, err := strconv.ParseInt(next.operands, 0, 64); next.is("CALL") && err == nil {
-				callees = min(callees, target)
-			}
-			if kernel := &kernels[len(kernels)-1]; address < callees {
-				kernel.code = append(kernel.code, next)
-			}
+			kernel := &kernels[len(kernels)-1]
+			kernel.code = append(kernel.code, instruction{address, strings.Split(m[2], "."), strings.TrimSpace(m[3])})
 		}
 	}
+	for i := range kernels {
+		kernels[i].dropCallees()
+	}
 	return kernels
+}
+
+// dropCallees cuts the code at the first function that is called, past the kernel's last exit.
+// A CALL to an earlier address is only a long branch.
+func (k *Kernel) dropCallees() {
+	var lastExit int64
+	for _, i := range k.code {
+		if i.is("EXIT") {
+			lastExit = i.address
+		}
+	}
+	end := int64(math.MaxInt64)
+	for _, i := range k.code {
+		if target, err := strconv.ParseInt(i.operands, 0, 64); i.is("CALL") && err == nil && target > lastExit {
+			end = min(end, target)
+		}
+	}
+	k.code = slices.DeleteFunc(k.code, func(i instruction) bool { return i.address >= end })
 }
 
 // Duties says what a kernel does, and so what its code must hold.
