@@ -14,6 +14,7 @@ import (
 	"epbench/internal/eplb/survey"
 	"epbench/internal/model"
 	"epbench/internal/report"
+	"epbench/internal/routing/trace"
 )
 
 type eplbFlags struct {
@@ -91,6 +92,8 @@ func (f *eplbFlags) resolve(cmd *cobra.Command, args []string) (err error) {
 		return ep.Inputf("--num-experts %d must be from 1 to %d", f.Experts, ep.MaxSlots)
 	case given("expert-groups") && f.Groups < 1:
 		return ep.Inputf("--expert-groups %d must be 1 or more", f.Groups)
+	case len(f.Slots) > 0 && slices.Max(f.Slots) == 0 && (given("policy") || byNode):
+		return ep.Inputf("--policy, --scope and --ranks-per-node place experts, and --num-slots 0 places none; add a slot count")
 	case byNode && f.RanksPerNode < 1:
 		return ep.Inputf("--scope node needs --ranks-per-node, of 1 or more")
 	case !byNode && (given("ranks-per-node") || given("expert-groups")):
@@ -113,9 +116,16 @@ func (f *eplbFlags) checkOutput() error {
 	if f.output == "" {
 		return ep.Inputf("--output needs a file name")
 	}
-	trace, _ := os.Stat(f.Path) // SameFile is false of a file that is missing
-	if output, _ := os.Stat(f.output); os.SameFile(trace, output) {
+	output, _ := os.Stat(f.output)
+	isOutput := func(path string) bool {
+		input, _ := os.Stat(path)
+		return os.SameFile(input, output) // false of a file that is missing
+	}
+	switch {
+	case slices.ContainsFunc(trace.Files(f.Path), isOutput):
 		return ep.Inputf("--output %s is the trace itself; name another file", f.output)
+	case f.model != "" && slices.ContainsFunc(model.Files(f.model), isOutput):
+		return ep.Inputf("--output %s is the model's config; name another file", f.output)
 	}
 	if err := atomicfile.Check(f.output); err != nil {
 		return ep.Inputf("--output %s: %w", f.output, err)
@@ -129,7 +139,7 @@ func (f *eplbFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	if f.output != "" {
-		yaml, note, err := s.YAML()
+		yaml, note, err := s.YAML(cmd.Context())
 		if err != nil {
 			return err
 		}

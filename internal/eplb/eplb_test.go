@@ -1,6 +1,7 @@
 package eplb
 
 import (
+	"context"
 	"flag"
 	"math"
 	"math/rand/v2"
@@ -28,7 +29,7 @@ var published = []LayerLoad{
 }
 
 func TestDeepSeekReproducesItsPublishedExample(t *testing.T) {
-	plan, err := PlaceAll(published, Spec{Ranks: 8, Slots: 16, Policy: ep.PolicyDeepSeek, Scope: ep.ScopeNode, Nodes: ep.Topology{4, 4}, Groups: 4})
+	plan, err := PlaceAll(t.Context(), published, Spec{Ranks: 8, Slots: 16, Policy: ep.PolicyDeepSeek, Scope: ep.ScopeNode, Nodes: ep.Topology{4, 4}, Groups: 4})
 	require.NoError(t, err)
 	assert.Equal(t, Placement{5, 6, 5, 7, 8, 4, 3, 4, 10, 9, 10, 2, 0, 1, 11, 1}, plan.Layers[0].Placement)
 	assert.Equal(t, Placement{7, 10, 6, 8, 6, 11, 8, 9, 2, 4, 5, 1, 5, 0, 3, 1}, plan.Layers[1].Placement)
@@ -154,8 +155,16 @@ func TestCheck(t *testing.T) {
 	}
 }
 
+func TestPlaceAllStopsWhenInterrupted(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	plan, err := PlaceAll(ctx, published, Spec{Ranks: 8, Slots: 16})
+	require.ErrorIs(t, err, context.Canceled)
+	assert.Nil(t, plan.Layers[0].Placement)
+}
+
 func TestYAMLHasOnlyTheKeysThatTensorRTLLMKnows(t *testing.T) {
-	plan, err := PlaceAll(published, Spec{Ranks: 8, Slots: 16})
+	plan, err := PlaceAll(t.Context(), published, Spec{Ranks: 8, Slots: 16})
 	require.NoError(t, err)
 	var keys map[string]yaml.Node
 	require.NoError(t, yaml.Unmarshal(plan.YAML(), &keys))
@@ -182,7 +191,7 @@ func BenchmarkPlaceAll(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			duplicates := 0
 			for b.Loop() {
-				plan, err := PlaceAll(layers, Spec{Ranks: 72, Slots: 288})
+				plan, err := PlaceAll(b.Context(), layers, Spec{Ranks: 72, Slots: 288})
 				require.NoError(b, err)
 				duplicates = 0
 				for _, layer := range plan.Layers {

@@ -2,6 +2,7 @@ package eplb
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"runtime"
 	"strconv"
@@ -31,13 +32,16 @@ type LayerPlan struct {
 	Before, After float64
 }
 
-// PlaceAll places each layer on its own, several at a time.
-func PlaceAll(layers []LayerLoad, s Spec) (Plan, error) {
+// PlaceAll places each layer on its own, several at a time. It starts no more once ctx has ended.
+func PlaceAll(ctx context.Context, layers []LayerLoad, s Spec) (Plan, error) {
 	plan := Plan{Spec: s, Layers: make([]LayerPlan, len(layers))}
 	var workers errgroup.Group
 	workers.SetLimit(min(runtime.GOMAXPROCS(0), maxWorkers))
 	for i, layer := range layers {
 		workers.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			placement, err := Place(layer.Load, s)
 			if err != nil {
 				return err

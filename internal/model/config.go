@@ -13,6 +13,9 @@ import (
 
 const maxLayers = 4096
 
+// ModelOpt writes this file, and leaves the config of the checkpoint that it started from.
+const modelOptFile = "hf_quant_config.json"
+
 // Each list is in order of precedence. A bare top_k is a sampling setting, and is not here.
 var (
 	hiddenKeys = []string{"routed_expert_hidden_size", "moe_latent_size", "hidden_size"}
@@ -30,8 +33,6 @@ func readConfig(path string) (Model, error) {
 		return Model{}, ep.Inputf("%s: %w", path, err)
 	}
 	m.Name = nameOf(path)
-	// ModelOpt writes this file, and leaves the config of the checkpoint that it started from.
-	const modelOptFile = "hf_quant_config.json"
 	beside := filepath.Join(filepath.Dir(path), modelOptFile)
 	if _, err := os.Stat(beside); err == nil {
 		quant, err := readSection(beside)

@@ -37,10 +37,7 @@ type Sources struct {
 // Load takes a preset's name in any letter case, a config.json, or the folder that holds one.
 // A file or checkpoint folder wins over a preset of the same name.
 func Load(nameOrPath string) (Model, error) {
-	path := nameOrPath
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		path = filepath.Join(path, "config.json")
-	}
+	path := configPath(nameOrPath)
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return readConfig(path)
 	}
@@ -52,6 +49,19 @@ func Load(nameOrPath string) (Model, error) {
 	}
 	return Model{}, ep.Inputf("--model %q is neither a file nor a preset; give a config.json, its folder, or one of %s",
 		nameOrPath, strings.Join(Presets(), ", "))
+}
+
+// Files lists the files that Load may open, so that a command can refuse to overwrite them.
+func Files(nameOrPath string) []string {
+	path := configPath(nameOrPath)
+	return []string{path, filepath.Join(filepath.Dir(path), modelOptFile)}
+}
+
+func configPath(path string) string {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return filepath.Join(path, "config.json")
+	}
+	return path
 }
 
 // Describe gives the figures, and the key that gave each, on one line.

@@ -66,7 +66,7 @@ func loadRecording(ctx context.Context, path string, layer *int, m Model) (*reco
 func (r *recording) place(ranks, slots int) (plan eplb.Plan, err error) {
 	plan, ok := r.placements[[2]int{ranks, slots}]
 	if !ok {
-		if plan, _, err = r.Plan(eplb.Spec{Ranks: ranks, Slots: slots}); err == nil {
+		if plan, _, err = r.Plan(context.Background(), eplb.Spec{Ranks: ranks, Slots: slots}); err == nil {
 			r.placements[[2]int{ranks, slots}] = plan
 		}
 	}

@@ -113,10 +113,7 @@ func Run(ctx context.Context, o Options) (*Survey, error) {
 			s.Skipped = append(s.Skipped, Skipped{spec.Ranks, spec.Slots, err.Error()})
 			continue
 		}
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		row, err := measure(layers, spec)
+		row, err := measure(ctx, layers, spec)
 		if err != nil {
 			return nil, err
 		}
@@ -158,7 +155,7 @@ func (s *Survey) spec(size, slots int) eplb.Spec {
 	}
 }
 
-func measure(layers []eplb.LayerLoad, spec eplb.Spec) (Row, error) {
+func measure(ctx context.Context, layers []eplb.LayerLoad, spec eplb.Spec) (Row, error) {
 	row := Row{Size: spec.Ranks, Slots: spec.Slots}
 	for _, layer := range layers {
 		before := eplb.InOrderImbalance(layer.Load, spec.Ranks)
@@ -168,7 +165,7 @@ func measure(layers []eplb.LayerLoad, spec eplb.Spec) (Row, error) {
 	if spec.Slots == 0 {
 		return row, nil
 	}
-	plan, err := eplb.PlaceAll(layers, spec)
+	plan, err := eplb.PlaceAll(ctx, layers, spec)
 	if err != nil {
 		return Row{}, err
 	}
@@ -178,10 +175,12 @@ func measure(layers []eplb.LayerLoad, spec eplb.Spec) (Row, error) {
 	}
 	if spec.Policy != ep.PolicyDeepSeek {
 		spec.Policy = ep.PolicyDeepSeek
-		plan, err = eplb.PlaceAll(layers, spec)
+		if plan, err = eplb.PlaceAll(ctx, layers, spec); err != nil {
+			return Row{}, err
+		}
 		row.DeepSeek = balanceOf(plan)
 	}
-	return row, err
+	return row, nil
 }
 
 func balanceOf(plan eplb.Plan) *Balance {
@@ -201,14 +200,14 @@ func (b *Balance) add(layer int, imbalance float64, layers int) {
 }
 
 // YAML returns the balancer file for the survey's one placement, and a note that may be empty.
-func (s *Survey) YAML() (text []byte, note string, err error) {
+func (s *Survey) YAML(ctx context.Context) (text []byte, note string, err error) {
 	placed := slices.DeleteFunc(slices.Clone(s.Rows), func(row Row) bool { return row.After == nil })
 	if len(placed) != 1 {
 		last := s.Rows[len(s.Rows)-1]
 		example := fmt.Sprintf("--ep %d --num-slots %d", last.Size, cmp.Or(last.Slots, ep.RoundUp(s.Experts, last.Size)+last.Size))
 		return nil, "", ep.Inputf("--output holds one placement, and these flags give %d; choose one, as in %s", len(placed), example)
 	}
-	plan, note, err := s.trace.Plan(s.spec(placed[0].Size, placed[0].Slots))
+	plan, note, err := s.trace.Plan(ctx, s.spec(placed[0].Size, placed[0].Slots))
 	if err != nil {
 		return nil, "", err
 	}

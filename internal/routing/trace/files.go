@@ -58,6 +58,18 @@ func (c *collector) readPath(ctx context.Context, path string) error {
 	return nil
 }
 
+// Files lists the files that reading path may open, so that a command can refuse to overwrite them.
+func Files(path string) []string {
+	folder := filepath.Dir(path)
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		folder = path
+	} else if filepath.Base(path) != statisticsMeta {
+		return []string{path, filepath.Join(folder, statisticsMeta)}
+	}
+	files, _ := recordingsIn(folder) // reading reports this
+	return append(files, filepath.Join(folder, statisticsMeta))
+}
+
 // recordingsIn lists a folder's recordings, with numbers in their names in numeric order.
 func recordingsIn(folder string) ([]string, error) {
 	entries, err := os.ReadDir(folder)

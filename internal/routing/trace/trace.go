@@ -155,7 +155,7 @@ func (t *Trace) LoadFor(experts, topK int) ([]float64, error) {
 
 // Plan places the experts of every layer, for a balancer file. TensorRT-LLM needs each MoE layer of
 // the model, so those that the trace lacks are placed for an even load, and the note says so.
-func (t *Trace) Plan(spec eplb.Spec) (plan eplb.Plan, note string, err error) {
+func (t *Trace) Plan(ctx context.Context, spec eplb.Spec) (plan eplb.Plan, note string, err error) {
 	layers, recorded := slices.Clone(t.layers), t.layerIDs()
 	var missing []int
 	for _, id := range t.modelLayers {
@@ -171,7 +171,7 @@ func (t *Trace) Plan(spec eplb.Spec) (plan eplb.Plan, note string, err error) {
 		note = fmt.Sprintf("the file places layers %s; TensorRT-LLM needs every MoE layer, which --model would check", ranges(recorded))
 	}
 	slices.SortFunc(layers, func(a, b eplb.LayerLoad) int { return a.Layer - b.Layer })
-	plan, err = eplb.PlaceAll(layers, spec)
+	plan, err = eplb.PlaceAll(ctx, layers, spec)
 	return plan, note, err
 }
 

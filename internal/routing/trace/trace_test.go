@@ -68,7 +68,7 @@ func TestOnlyTheFirstTokensAreKept(t *testing.T) {
 
 func TestPlanCoversEveryLayerOfTheModel(t *testing.T) {
 	trace := mustLoad(t, save(t, `{"4": [9, 1, 1, 1]}`), Request{MoELayerIDs: []int{3, 4, 5}})
-	plan, note, err := trace.Plan(eplb.Spec{Ranks: 2, Slots: 6})
+	plan, note, err := trace.Plan(t.Context(), eplb.Spec{Ranks: 2, Slots: 6})
 	require.NoError(t, err)
 	require.Len(t, plan.Layers, 3)
 	assert.Equal(t, 4, plan.Layers[1].Layer)
