@@ -20,6 +20,8 @@ command line of MORI's benchmark runs as it is.`,
 	}
 	root.AddCommand(
 		newBenchCommand(),
+		newProfileCommand(),
+		newDoctorCommand(),
 		newTuneCommand(),
 		newStressCommand(),
 		newEPLBCommand(),

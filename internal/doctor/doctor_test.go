@@ -1,0 +1,229 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"epbench/internal/bench"
+	"epbench/internal/ep"
+	"epbench/internal/report"
+	"epbench/internal/result"
+)
+
+func request(backend ep.BackendName, ranks, perNode int) Request {
+	return Request{Request: bench.Request{
+		Base: ep.Case{WorldSize: ranks, InputScale: 1, Iters: 1, GraphReplayIters: 1}, MaxTokens: []int{1}, RanksPerNode: perNode,
+		Backend: backend, Timeout: time.Minute, SetupTimeout: time.Minute, Stderr: io.Discard,
+	}}
+}
+
+func (r *Report) check(name string) Check { return r.Checks[slices.Index(order, name)] }
+
+func examined(t *testing.T, request Request, adapt func(*bench.Rank) error) *Report {
+	t.Helper()
+	found, _, err := runWith(t.Context(), request, adapt)
+	require.NoError(t, err)
+	require.Len(t, found.Checks, len(order))
+	return found
+}
+
+// relayed passes what a rank receives over some of its connections through a relay on loopback.
+type relayed struct {
+	ep.Group
+	links []pair
+	pass  func(to io.Writer, from io.Reader)
+}
+
+func (g relayed) Connect(ctx context.Context, peers []int) ([]*net.TCPConn, error) {
+	conns, err := g.Group.Connect(ctx, peers)
+	for peer, far := range conns {
+		if far == nil || !slices.Contains(g.links, pairOf(g.Rank(), peer)) {
+			continue
+		}
+		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
+			return nil, err
+		}
+		defer listener.Close()
+		if conns[peer], err = net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr)); err != nil {
+			return nil, err
+		}
+		near, err := listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		go func() { defer near.Close(); g.pass(near, far) }()
+		go func() { defer far.Close(); _, _ = io.Copy(far, near) }()
+	}
+	return conns, err
+}
+
+func through(t *testing.T, pass func(io.Writer, io.Reader), links ...pair) func(*bench.Rank) error {
+	return func(r *bench.Rank) error { return r.Backend.Join(t.Context(), relayed{r, links, pass}, r.Devices) }
+}
+
+// rewriting passes on each piece after change has seen it.
+func rewriting(change func(piece []byte)) func(io.Writer, io.Reader) {
+	return func(to io.Writer, from io.Reader) {
+		for buffer := make([]byte, 256<<10); ; {
+			n, err := from.Read(buffer)
+			change(buffer[:n])
+			if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
+				return
+			}
+		}
+	}
+}
+
+// throttled carries 25 MB a second.
+var throttled = rewriting(func(piece []byte) { time.Sleep(time.Duration(len(piece)) * 40) })
+
+func TestAHealthyMachineRaisesNoAlarm(t *testing.T) {
+	found := examined(t, request(ep.CPU, 5, 3), func(*bench.Rank) error { return nil })
+	assert.Len(t, found.Links, 20)
+	for _, name := range []string{checkPeerStore, checkPut, checkJob, checkRankSpeed, checkLinks} {
+		assert.Equal(t, OK, found.check(name).Status, found.String())
+	}
+}
+
+func TestASlowLinkIsNamed(t *testing.T) {
+	t.Parallel()
+	found := examined(t, request(ep.CPU, 4, 1), through(t, throttled, pair{1, 3}))
+	assert.Equal(t, []pair{{1, 3}}, found.SlowLinks, found.String())
+	assert.Empty(t, found.SlowRanks)
+	assert.Regexp(t, "the link between rank 1 on .* and rank 3 on ", found.check(checkLinks).Detail)
+	require.NoError(t, found.Err(false))
+	assert.Equal(t, ep.ExitMachine, ep.ExitCode(found.Err(true)))
+}
+
+func TestARankWhoseLinksAreAllSlowIsNamed(t *testing.T) {
+	t.Parallel()
+	found := examined(t, request(ep.CPU, 4, 2), through(t, throttled, pair{0, 2}, pair{1, 2}))
+	assert.Equal(t, []int{2}, found.SlowRanks, found.String())
+	assert.Empty(t, found.SlowLinks)
+}
+
+func TestADeadLinkIsNamedAndTheChecksGoOn(t *testing.T) {
+	t.Parallel()
+	dead := request(ep.CPU, 2, 1)
+	dead.Timeout = 500 * time.Millisecond
+	found := examined(t, dead, through(t, func(_ io.Writer, from io.Reader) { _, _ = io.Copy(io.Discard, from) }, pair{0, 1}))
+	assert.Regexp(t, "from rank 0 on .* to rank 1 on .* over tcp: no signal", found.check(checkPut).Detail)
+	assert.Equal(t, OK, found.check(checkJob).Status)
+	assert.Equal(t, ep.ExitMachine, ep.ExitCode(found.Err(false)))
+}
+
+func TestALinkThatCorruptsRowsFails(t *testing.T) {
+	t.Parallel()
+	corrupt := rewriting(func(piece []byte) {
+		for i := 0; i+64 <= len(piece); i += 64 {
+			if piece[i] == signature(1) && !slices.ContainsFunc(piece[i:i+64], func(b byte) bool { return b != piece[i] }) {
+				piece[i+32]++
+			}
+		}
+	})
+	found := examined(t, request(ep.CPU, 2, 1), through(t, corrupt, pair{0, 1}))
+	assert.Regexp(t, "from rank 1 .* the data was wrong", found.check(checkPut).Detail)
+}
+
+// paused is a rank that loses its CPU for a while before each replay, as under a quota.
+type paused struct{ ep.Backend }
+type pausedWindow struct{ ep.Window }
+type pausedGraph struct{ ep.Graph }
+
+func (p paused) Open(ctx context.Context, spec ep.WindowSpec) (ep.Window, error) {
+	w, err := p.Backend.Open(ctx, spec)
+	return pausedWindow{w}, err
+}
+
+func (p pausedWindow) Capture(ctx context.Context, launches []ep.Launch) (ep.Graph, error) {
+	g, err := p.Window.Capture(ctx, launches)
+	return pausedGraph{g}, err
+}
+
+func (p pausedGraph) Replay(ctx context.Context, untimed, timed int) (time.Duration, error) {
+	time.Sleep(time.Duration(untimed*untimed) * 10 * time.Millisecond)
+	return p.Graph.Replay(ctx, untimed, timed)
+}
+
+func TestASlowRankIsNamed(t *testing.T) {
+	t.Parallel()
+	found := examined(t, request(ep.CPU, 3, 0), func(r *bench.Rank) error {
+		if r.Rank() == 1 {
+			r.Backend = paused{r.Backend}
+		}
+		return nil
+	})
+	assert.Equal(t, []int{1}, found.SlowRanks, found.String())
+	assert.Contains(t, found.check(checkRankSpeed).Detail, "rank 1 on ")
+}
+
+type windowless struct{ ep.Backend }
+
+func (windowless) Open(context.Context, ep.WindowSpec) (ep.Window, error) {
+	return nil, errors.New("no window today")
+}
+
+func TestAFailureThatEndsTheRunKeepsTheEarlierChecks(t *testing.T) {
+	found := examined(t, request(ep.CPU, 2, 0), func(r *bench.Rank) error {
+		if r.Rank() == 0 {
+			r.Backend = windowless{r.Backend}
+		}
+		return nil
+	})
+	assert.Equal(t, []string{checkPeerStore}, found.named(Fail))
+	assert.Contains(t, found.check(checkPeerStore).Detail, "no window today")
+	assert.Equal(t, OK, found.check(checkLauncher).Status)
+	assert.Contains(t, found.check(checkLinks).Detail, "not reached")
+}
+
+func TestEveryPairMeetsOnceInFewSteps(t *testing.T) {
+	for _, ranks := range []int{1, 2, 3, 7, 8, 72, 128} {
+		steps, met := schedule(pairsWhere(ranks, func(pair) bool { return true })), map[pair]bool{}
+		assert.LessOrEqual(t, len(steps), ranks)
+		for _, step := range steps {
+			busy := map[int]bool{}
+			for _, p := range step {
+				require.False(t, met[p] || busy[p[0]] || busy[p[1]] || p[0] >= p[1])
+				met[p], busy[p[0]], busy[p[1]] = true, true, true
+			}
+		}
+		assert.Len(t, met, ranks*(ranks-1)/2)
+	}
+}
+
+func TestLikeIsComparedWithLikeOn72Ranks(t *testing.T) {
+	r := Report{System: result.System{Ranks: make([]result.Rank, 72)}}
+	for from := range 72 {
+		for to := range 72 {
+			l := Link{From: from, To: to, Path: "near", GBps: 700 + float64(from*to%50), LatencyUs: 1}
+			switch {
+			case from == to:
+				continue
+			case from/4 != to/4 && to == 41:
+				l.Path, l.GBps, l.LatencyUs = "far", 22, 6
+			case from/4 != to/4:
+				l.Path, l.GBps, l.LatencyUs = "far", 44+float64(from*to%5), 6
+			case pairOf(from, to) == pair{8, 10}:
+				l.LatencyUs = 9
+			}
+			r.Links = append(r.Links, l)
+		}
+	}
+	markSlow(r.Links, gpuTolerance)
+	ranks, pairs := culprits(r.Links)
+	assert.Equal(t, []int{41}, ranks)
+	assert.Equal(t, []pair{{8, 10}}, pairs)
+	for line := range strings.Lines(r.String()) {
+		assert.LessOrEqual(t, len(line), report.Width)
+	}
+}

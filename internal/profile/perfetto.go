@@ -1,0 +1,118 @@
+package profile
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// traceEvent is an event of the Chrome trace format, which Perfetto reads. Times are microseconds.
+type traceEvent struct {
+	Name     string    `json:"name"`
+	Kind     string    `json:"ph"`
+	Category string    `json:"cat,omitempty"`
+	Process  int       `json:"pid"`
+	Thread   int       `json:"tid"`
+	Begin    float64   `json:"ts"`
+	Length   *float64  `json:"dur,omitempty"`
+	Args     traceArgs `json:"args,omitzero"`
+}
+
+type traceArgs struct {
+	Name      string `json:"name,omitempty"`
+	SortIndex *int   `json:"sort_index,omitempty"`
+	Case      string `json:"case,omitempty"`
+	Block     *int   `json:"block,omitempty"`
+	WaitedFor *int   `json:"waited_for_rank,omitempty"`
+}
+
+type traceFile struct {
+	Unit   string       `json:"displayTimeUnit"`
+	About  traceAbout   `json:"otherData"`
+	Events []traceEvent `json:"traceEvents"`
+}
+
+type traceAbout struct {
+	Version string   `json:"version"`
+	Command []string `json:"command"`
+	Backend string   `json:"backend"`
+}
+
+// A rank has a track for its rounds and phases, and one for each of the two blocks that make marks.
+const (
+	phaseTrack = iota
+	firstBlockTrack
+	lastBlockTrack
+)
+
+var trackNames = []string{"profiled rounds", "block 0", "last block to finish sending"}
+
+// Perfetto gives a trace with a process for each rank. The cases follow each other on one axis.
+func (p *Profile) Perfetto() ([]byte, error) {
+	var t tracer
+	for rank, r := range p.System.Ranks {
+		name := fmt.Sprintf("rank %d on %s (%s)", rank, r.Host, p.System.Backend)
+		t.describe(rank, phaseTrack, "process_name", traceArgs{Name: name})
+		t.describe(rank, phaseTrack, "process_sort_index", traceArgs{SortIndex: &rank})
+		for track, name := range trackNames {
+			t.describe(rank, track, "thread_name", traceArgs{Name: name})
+		}
+	}
+	var start int64
+	for _, c := range p.Cases {
+		all := span{math.MaxInt64, math.MinInt64}
+		for _, line := range c.timelines {
+			all = span{min(all.Begin, line[0].Begin), max(all.End, line[len(line)-1].End)}
+		}
+		t.shift = start - all.Begin
+		for rank, line := range c.timelines {
+			t.addRank(rank, c.Case.Label(), line)
+		}
+		const gapNs = 10_000
+		start += all.length() + gapNs
+	}
+	return json.Marshal(traceFile{"ns", traceAbout{p.Version, p.Command, string(p.System.Backend)}, t.events})
+}
+
+type tracer struct {
+	events []traceEvent
+	shift  int64
+}
+
+// Perfetto keeps id 0 for the idle task, and takes a thread's id as unique among all processes.
+func (t *tracer) add(rank, track int, e traceEvent) {
+	e.Process = 1 + rank*len(trackNames)
+	e.Thread = e.Process + track
+	t.events = append(t.events, e)
+}
+
+func (t *tracer) describe(rank, track int, what string, args traceArgs) {
+	t.add(rank, track, traceEvent{Name: what, Kind: "M", Args: args})
+}
+
+func (t *tracer) slice(rank, track int, category, name string, s span, args traceArgs) {
+	t.add(rank, track, traceEvent{Name: name, Kind: "X", Category: category, Begin: micros(s.Begin + t.shift), Length: new(micros(s.length())), Args: args})
+}
+
+func (t *tracer) addRank(rank int, label string, line timeline) {
+	const partsPerRound = 4
+	for parts := range slices.Chunk(line.phases(), partsPerRound) {
+		t.slice(rank, phaseTrack, "round", roundName(parts[0].round), span{parts[0].Begin, parts[len(parts)-1].End}, traceArgs{Case: label})
+		for _, p := range parts {
+			t.slice(rank, phaseTrack, "phase", p.part, p.span, traceArgs{})
+		}
+	}
+	for _, l := range line {
+		for _, m := range l.Marks {
+			track, args := firstBlockTrack, traceArgs{}
+			if m.Block != 0 {
+				track, args.Block = lastBlockTrack, &m.Block
+			}
+			if m.Peer != nobody {
+				args.WaitedFor = &m.Peer
+			}
+			t.slice(rank, track, l.Part, string(m.Stage), m.span, args)
+		}
+	}
+}
