@@ -92,7 +92,7 @@ func (g nvmlGPU) throttleMask() uint64 {
 	case g.driver.has("nvmlDeviceGetCurrentClocksEventReasons"):
 		return known(g.GetCurrentClocksEventReasons())
 	case g.driver.has("nvmlDeviceGetCurrentClocksThrottleReasons"):
-		return known(g.GetCurrentClocksThrottleReasons()) //nolint:staticcheck // all that older drivers have
+		return known(g.GetCurrentClocksThrottleReasons())
 	default:
 		return 0
 	}
@@ -126,7 +126,7 @@ func (g nvmlGPU) fabric() Fabric {
 		v2 := known(g.GetGpuFabricInfoV().V2())
 		info = nvml.GpuFabricInfo{ClusterUuid: v2.ClusterUuid, Status: v2.Status, CliqueId: v2.CliqueId, State: v2.State}
 	case g.driver.has("nvmlDeviceGetGpuFabricInfo"):
-		info = known(g.GetGpuFabricInfo()) //nolint:staticcheck // all that older drivers have
+		info = known(g.GetGpuFabricInfo())
 	}
 	switch {
 	case info.State == nvml.GPU_FABRIC_STATE_NOT_SUPPORTED:
