@@ -23,10 +23,11 @@ type Link struct {
 }
 
 // Noise only ever slows a transfer, so a link counts at its best. One that looks slow gets further
-// tries, spread over time.
+// tries, spread over time, and the most if one lost time slice could explain it.
 const (
-	tries, furtherTries = 2, 8
-	betweenTries        = 20 * time.Millisecond
+	firstTries, moreTries, mostTries = 2, 10, 100
+	betweenTries                     = 10 * time.Millisecond
+	timeSlice                        = 20 * time.Millisecond
 )
 
 // tolerance says how far behind its like a link or a rank must be to count as slow.
@@ -112,15 +113,23 @@ func (p *prober) measureLinks(ctx context.Context, pairs []pair) ([]Link, error)
 		}
 		links[i].GBps, links[i].LatencyUs = max(links[i].GBps, s.GBps), min(links[i].LatencyUs, s.TripUs/2)
 	}
-	for try := 0; try < tries+furtherTries && len(pairs) > 0; try++ {
-		if try >= tries {
-			time.Sleep(betweenTries)
-		}
+	beyondNoise := func(suspect pair) bool {
+		least := min(links[index[suspect]].GBps, links[index[[2]int{suspect[1], suspect[0]}]].GBps)
+		return float64(p.plan.Input.Bytes)/least > float64(timeSlice)
+	}
+	for try := 1; try <= mostTries && len(pairs) > 0; try++ {
 		if err := p.measure(ctx, pairs, keepBest); err != nil {
 			return nil, err
 		}
-		if try >= tries-1 {
+		if try >= firstTries {
 			pairs = markSlow(links, p.tolerance())
+			time.Sleep(betweenTries)
+		}
+		if try >= moreTries {
+			pairs = slices.DeleteFunc(pairs, beyondNoise)
+		}
+		if try >= moreTries && p.tolerance() == gpuTolerance { // a GPU of its own has no time slices
+			break
 		}
 	}
 	return links, nil

@@ -91,7 +91,9 @@ func TestGPUFaultsAreNamed(t *testing.T) {
 	}{
 		"healthy":     {func(*server.Device) {}, checkNVLink, OK, "4 links up on each GPU, 100 GB/s"},
 		"a link down": {func(g *server.Device) { g.GetNvLinkStateFunc = linksUp(3) }, checkNVLink, Fail, "^rank 1 on .*3 links up"},
-		"link errors": {func(g *server.Device) { g.GetFieldValuesFunc = counters(func() byte { return byte(errorCount.Add(1)) }) },
+		"link errors": {func(g *server.Device) {
+			g.GetFieldValuesFunc = counters(func() byte { return byte(errorCount.Add(1)) })
+		},
 			checkLinkErrors, Warn, "^rank 1 on .*new errors"},
 		"fabric": {func(g *server.Device) {
 			g.GetGpuFabricInfoFunc = answer(nvml.GpuFabricInfo{State: nvml.GPU_FABRIC_STATE_IN_PROGRESS})
