@@ -10,9 +10,6 @@ import (
 	"epbench/internal/report"
 )
 
-// maxListed is the most items that a message lists.
-const maxListed = 8
-
 // findRejection returns the first rank's refusal of its flags. It names the ranks that share it,
 // unless all do.
 func findRejection(hellos []hello) *fault {
@@ -54,7 +51,7 @@ func compareSettings(hellos []hello) error {
 			for i, value := range distinct {
 				distinct[i] = fmt.Sprintf("%.200s (%s)", cmp.Or(value, "not set"), nameRanks(holders[value]))
 			}
-			differences = append(differences, name+": "+abridge(distinct))
+			differences = append(differences, name+": "+report.Abridge(distinct))
 		}
 	}
 	if len(differences) == 0 {
@@ -72,7 +69,7 @@ func nameRanks(hellos []hello) string {
 			hosts = append(hosts, h.Host)
 		}
 	}
-	return plural("rank", tasks) + " on " + abridge(hosts)
+	return plural("rank", tasks) + " on " + report.Abridge(hosts)
 }
 
 // plural words numbers with their noun, and joins runs: "rank 3", "ranks 0-2, 5".
@@ -80,12 +77,5 @@ func plural(noun string, numbers []int) string {
 	if len(numbers) > 1 {
 		noun += "s"
 	}
-	return noun + " " + abridge(strings.Split(report.Ranges(numbers), ", "))
-}
-
-func abridge(items []string) string {
-	if len(items) > maxListed {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:maxListed], ", "), len(items)-maxListed)
-	}
-	return strings.Join(items, ", ")
+	return noun + " " + report.Abridge(strings.Split(report.Ranges(numbers), ", "))
 }

@@ -12,10 +12,13 @@ import (
 	"time"
 
 	"epbench/internal/ep"
+	"epbench/internal/report"
 )
 
 // linger is how long a doomed rendezvous stays open, so that late ranks learn why.
 const linger = 2 * time.Second
+
+const twoJobsAdvice = "if they belong to two jobs, give each job its own EPBENCH_RUN_ID"
 
 // host is rank 0's side of the rendezvous.
 func (m *meeting) host(ctx context.Context) error {
@@ -159,8 +162,8 @@ func (g *guestList) conflictWith(h hello) error {
 			g.launch.Size, g.hub.name(0), h.Size, h.Task, h.Host)
 	}
 	if i := slices.IndexFunc(g.hellos, func(other hello) bool { return other.Task == h.Task }); i >= 0 {
-		return ep.Inputf("two processes claim to be rank %d, on %s and on %s; give each its own rank, or if they belong to two jobs, "+
-			"give each job its own EPBENCH_RUN_ID", h.Task, g.hellos[i].Host, h.Host)
+		return ep.Inputf("two processes claim to be rank %d, on %s and on %s; give each its own rank, or %s",
+			h.Task, g.hellos[i].Host, h.Host, twoJobsAdvice)
 	}
 	return nil
 }
@@ -175,6 +178,9 @@ func (g *guestList) judge() *fault {
 		return f
 	}
 	if err := compareSettings(g.hellos); err != nil {
+		if g.launch.nameless {
+			err = fmt.Errorf("%w, or %s", err, twoJobsAdvice)
+		}
 		return faultOf(err)
 	}
 	if len(g.hellos) < g.launch.Size {
@@ -206,7 +212,7 @@ func (g *guestList) missing() string {
 	}
 	text := plural("rank", tasks)
 	if len(nodes) > 0 {
-		text += " on " + abridge(nodes)
+		text += " on " + report.Abridge(nodes)
 	}
 	parts := []string{text}
 	if g.refused != "" {

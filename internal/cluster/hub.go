@@ -146,6 +146,7 @@ func (h *hub) attach(task int, l *link) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.links = append(h.links, l)
+	l.send(frame{kind: kindBeat}) // tells the caller that it has been let in
 	if h.verdict != nil {
 		l.send(jsonFrame(kindFault, h.verdict))
 	}

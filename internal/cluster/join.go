@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"epbench/internal/ep"
+	"epbench/internal/report"
 )
 
 const (
@@ -20,12 +21,23 @@ const (
 
 // join is the side of the rendezvous of every rank but 0.
 func (m *meeting) join(ctx context.Context) error {
-	conn, err := m.findHub(ctx)
-	if err != nil {
-		return m.ownOr(err)
+	for {
+		conn, err := m.findHub(ctx)
+		if err != nil {
+			return m.ownOr(err)
+		}
+		if err := m.enter(ctx, conn); !errors.Is(err, errNotLetIn) {
+			return err
+		}
+		m.exchange.close()
+		m.exchange = nil
+		time.Sleep(firstRetry)
 	}
-	return m.enter(ctx, conn)
 }
+
+// errNotLetIn says that a hub hung up without a word, as does that of another job with the same
+// run id when its last rank has just come.
+var errNotLetIn = errors.New("rank 0 hung up")
 
 // attempt is the end of one call to an address where rank 0 may be.
 type attempt struct {
@@ -79,7 +91,7 @@ func (m *meeting) describe(a attempt) string {
 	if errors.Is(a.err, errOtherSecret) {
 		return fmt.Sprintf("rank 0: the one at %s holds a secret other than this rank's, which is from %s; %s", a.address, m.secretSource, secretAdvice)
 	}
-	return fmt.Sprintf("rank 0 on %s (%v); if it runs elsewhere, set EPBENCH_ADDR to its host", abridge(m.launch.hosts), a.err)
+	return fmt.Sprintf("rank 0 on %s (%v); if it runs elsewhere, set EPBENCH_ADDR to its host", report.Abridge(m.launch.hosts), a.err)
 }
 
 func (m *meeting) keepCalling(ctx context.Context, address string, likely bool, attempts chan<- attempt) {
@@ -117,8 +129,17 @@ func (m *meeting) enter(ctx context.Context, conn *net.TCPConn) error {
 	s := &spoke{run: m.run, link: newLink(m.run, conn), welcomed: make(chan struct{}), results: make(chan [][]byte, 1)}
 	m.exchange = s
 	s.link.send(jsonFrame(kindHello, m.hello()))
-	s.link.start(s.receive, s.lose)
+	hungUp := make(chan struct{}, 1)
+	s.link.start(s.receive, func(loss error) {
+		if s.link.reads.Load() == 0 && errors.Is(loss, errClosed) {
+			hungUp <- struct{}{}
+		} else {
+			s.lose(loss)
+		}
+	})
 	select {
+	case <-hungUp:
+		return errNotLetIn
 	case <-s.welcomed:
 		return nil
 	case <-m.settled:

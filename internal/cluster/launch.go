@@ -33,6 +33,8 @@ type Launch struct {
 	localRankKnown bool
 	// runID tells this job from others. It is not secret.
 	runID string
+	// nameless says that runID is the default, which other jobs may have too.
+	nameless bool
 	// hosts lists where rank 0 may be, likeliest first.
 	hosts []string
 	// port is rank 0's, if the user chose it.
@@ -63,7 +65,7 @@ func Detect(getenv func(string) string) (Launch, error) {
 	switch {
 	case env("EPBENCH_RANK") != "" || env("EPBENCH_WORLD_SIZE") != "":
 		detect = detectOwn
-	case env("RANK") != "" && env("WORLD_SIZE") != "":
+	case env("RANK") != "" && env("WORLD_SIZE") != "" && (env("WORLD_SIZE") != "1" || !env.mirrorsStep()):
 		detect = detectTorch
 	case env("OMPI_COMM_WORLD_RANK") != "":
 		detect = detectMpirun
@@ -94,8 +96,14 @@ func Detect(getenv func(string) string) (Launch, error) {
 
 func detectOwn(env environment) (Launch, error) {
 	l, err := env.numbers(Env, "EPBENCH_RANK", "EPBENCH_WORLD_SIZE", "EPBENCH_LOCAL_RANK")
-	l.runID, l.hosts = "env", []string{loopback}
+	l.runID, l.hosts, l.nameless = "env", []string{loopback}, env("EPBENCH_RUN_ID") == ""
 	return l, err
+}
+
+// mirrorsStep reports whether torchrun's variables only repeat those of a Slurm step, as enroot
+// makes them do in PyTorch images.
+func (env environment) mirrorsStep() bool {
+	return env("TORCHELASTIC_RUN_ID") == "" && env("WORLD_SIZE") == env("SLURM_STEP_NUM_TASKS")
 }
 
 func detectTorch(env environment) (Launch, error) {
@@ -106,6 +114,9 @@ func detectTorch(env environment) (Launch, error) {
 	l, err := env.numbers(launcher, "RANK", "WORLD_SIZE", "LOCAL_RANK")
 	// MASTER_PORT only tells jobs apart: torchrun's own store listens on it.
 	l.runID = strings.Join([]string{"torch", env("TORCHELASTIC_RUN_ID"), env("MASTER_PORT"), env("TORCHELASTIC_RESTART_COUNT")}, "/")
+	if env.mirrorsStep() { // the steps of a job get one port
+		l.runID += "/" + env("SLURM_JOB_ID") + "." + env("SLURM_STEP_ID")
+	}
 	l.hosts = []string{plainHost(cmp.Or(env("MASTER_ADDR"), loopback))}
 	if env("LOCAL_WORLD_SIZE") == env("WORLD_SIZE") {
 		l.hosts = []string{loopback}

@@ -22,6 +22,10 @@ var (
 	}
 	torchVars = vars{"RANK": "3", "WORLD_SIZE": "6", "LOCAL_RANK": "2", "MASTER_ADDR": "head", "MASTER_PORT": "29500"}
 	ownVars   = vars{"EPBENCH_RANK": "1", "EPBENCH_WORLD_SIZE": "2"}
+
+	// In a PyTorch image, enroot copies Slurm's numbers into torchrun's variables.
+	containerShell = vars{"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "RANK": "0", "WORLD_SIZE": "1"}
+	containerStep  = srunVars.with(torchVars).with(vars{"RANK": "5", "WORLD_SIZE": "8"})
 )
 
 func TestDetect(t *testing.T) {
@@ -45,6 +49,9 @@ func TestDetect(t *testing.T) {
 		{mpirunVars.with(vars{"OMPI_MCA_orte_hnp_uri": "9.0;tcp://127.0.0.1,10.0.0.1,10.1.0.1:38841"}), "mpirun 2/4 local 0 at [10.0.0.1 10.1.0.1] 0", ""},
 		{srunVars.with(torchVars).with(vars{"TORCHELASTIC_RUN_ID": "none"}), "torchrun 3/6 local 2 at [head] 0", ""},
 		{torchVars.with(vars{"LOCAL_WORLD_SIZE": "6"}), "env 3/6 local 2 at [127.0.0.1] 0", ""},
+		{containerShell, "threads 0/1 local 0 at [] 0", "has one task"},
+		{containerShell.with(mpirunVars).with(vars{"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}), "mpirun 2/4 local 0 at [127.0.0.1] 0", ""},
+		{containerShell.with(vars{"TORCHELASTIC_RUN_ID": "none"}), "torchrun 0/1 local 0 at [127.0.0.1] 0", ""},
 		{torchVars.with(ownVars), "env 1/2 local 0 at [127.0.0.1] 0", ""},
 		{ownVars.with(vars{"EPBENCH_RANK": " 1\r", "EPBENCH_ADDR": "[fd00::1]:7"}), "env 1/2 local 0 at [fd00::1] 7", ""},
 		{ownVars.with(vars{"EPBENCH_ADDR": "fd00::1"}), "env 1/2 local 0 at [fd00::1] 0", ""},
@@ -81,6 +88,7 @@ func TestEachJobHasItsOwnRunID(t *testing.T) {
 		srunVars, srunVars.with(vars{"SLURM_STEP_ID": "1"}), srunVars.with(vars{"SLURM_JOB_ID": "78"}),
 		local, local.with(vars{"PMIX_NAMESPACE": "10"}),
 		torchVars, torchVars.with(vars{"MASTER_PORT": "1"}), torchVars.with(vars{"TORCHELASTIC_RESTART_COUNT": "1"}),
+		containerStep, containerStep.with(vars{"SLURM_STEP_ID": "1"}),
 		ownVars, ownVars.with(vars{"EPBENCH_RUN_ID": "b"}),
 	} {
 		l, err := env.detect()

@@ -18,6 +18,8 @@ const (
 	closeWait = 300 * time.Millisecond
 )
 
+var errClosed = errors.New("its connection closed, as when a process is killed or crashes")
+
 // link is the control connection between the hub and another process. It sends heartbeats, and
 // notices when the other end closes or falls silent.
 type link struct {
@@ -44,14 +46,14 @@ func newLink(r *run, conn *net.TCPConn) *link {
 
 // start passes frames to receive, and tells lost what became of the other end.
 func (l *link) start(receive func(frame) error, lost func(error)) {
-	report := func(how string) { lost(fmt.Errorf("%s (last phase: %s)", how, l.peerStatus().Phase)) }
+	report := func(how error) { lost(fmt.Errorf("%w (last phase: %s)", how, l.peerStatus().Phase)) }
 	go l.write()
 	go func() {
 		defer close(l.ended)
 		report(l.read(receive))
 	}()
 	go func() {
-		if how := l.beat(); how != "" {
+		if how := l.beat(); how != nil {
 			report(how)
 		}
 	}()
@@ -59,9 +61,9 @@ func (l *link) start(receive func(frame) error, lost func(error)) {
 
 // send never blocks. A change of phase goes ahead of the frame.
 func (l *link) send(f frame) {
-	now := l.run.members[0].currentStatus()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	now := l.run.members[0].currentStatus() // under the lock, or an older one could follow it
 	if now != l.told || (f.kind == kindBeat && len(l.queue) == 0) {
 		l.told, l.queue = now, append(l.queue, jsonFrame(kindBeat, now))
 	}
@@ -106,20 +108,20 @@ func (l *link) Read(into []byte) (int, error) {
 }
 
 // read says why the connection ended.
-func (l *link) read(receive func(frame) error) string {
+func (l *link) read(receive func(frame) error) error {
 	reader := bufio.NewReader(l)
 	for {
 		f, err := readFrame(reader)
 		switch {
 		case err != nil && !errors.Is(err, errMalformed):
-			return "its connection closed, as when a process is killed or crashes"
+			return errClosed
 		case err == nil && f.kind == kindBeat:
 			err = l.notePeerStatus(f.payload)
 		case err == nil:
 			err = receive(f)
 		}
 		if err != nil {
-			return "it broke the protocol: " + err.Error()
+			return fmt.Errorf("it broke the protocol: %s", err.Error())
 		}
 	}
 }
@@ -142,7 +144,7 @@ func (l *link) peerStatus() status {
 
 // beat sends heartbeats until the link ends, or the other end has been silent for too long.
 // Silence is counted in ticks, so a job that is suspended as a whole does not lose its ranks.
-func (l *link) beat() string {
+func (l *link) beat() error {
 	ticker := time.NewTicker(beatInterval)
 	defer ticker.Stop()
 	var silence time.Duration
@@ -150,7 +152,7 @@ func (l *link) beat() string {
 	for {
 		select {
 		case <-l.ended:
-			return ""
+			return nil
 		case <-ticker.C:
 		}
 		l.send(frame{kind: kindBeat})
@@ -162,7 +164,7 @@ func (l *link) beat() string {
 			limit, flag = l.run.Timeout, "--timeout"
 		}
 		if silence > limit && silence >= minSilence {
-			return fmt.Sprintf("it has been silent for longer than %s %v, so it is stopped or cut off", flag, limit)
+			return fmt.Errorf("it has been silent for longer than %s %v, so it is stopped or cut off", flag, limit)
 		}
 	}
 }

@@ -33,6 +33,10 @@ func TestMain(m *testing.M) {
 			if err := barrier(ctx, m); err != nil || role == "meet" {
 				return err
 			}
+			// The hub leaves a barrier before its frames do. After a second, all have heard the phase.
+			if err := barrier(ctx, m); err != nil {
+				return err
+			}
 			fmt.Println("ready")
 			<-ctx.Done()
 			return ctx.Err()
@@ -70,10 +74,11 @@ func loseRank(t *testing.T, victim int, signal syscall.Signal) []error {
 		return Run(t.Context(), job.rank(t, (victim+1+i)%3), 0, Options{Timeout: time.Second}, func(ctx context.Context, m *Member) error {
 			m.EndSetup()
 			m.BeginSetup()
-			if err := barrier(ctx, m); err != nil {
-				return err
+			for {
+				if err := barrier(ctx, m); err != nil {
+					return err
+				}
 			}
-			return barrier(ctx, m)
 		})
 	})
 }

@@ -142,6 +142,25 @@ func TestASilentStrangerOnThePortIsPassedOver(t *testing.T) {
 	require.NoError(t, errors.Join(sideBySide(2, func(i int) error { return Run(t.Context(), job.rank(t, i), 0, Options{}, barrier) })...))
 }
 
+func TestARankThatAnotherJobTurnsAwayFindsItsOwn(t *testing.T) {
+	job, other := holdFirstPort(t)
+	spoke := make(chan error)
+	go func() { spoke <- Run(t.Context(), job.rank(t, 1), 0, Options{}, barrier) }()
+	a := <-credentials{[]byte(job["EPBENCH_SECRET"]), job.rank(t, 0).runID}.admit(t.Context(), other, time.Minute)
+	require.NoError(t, a.err)
+	other.Close()
+	a.conn.Close()
+	require.NoError(t, Run(t.Context(), job.rank(t, 0), 0, Options{SetupTimeout: 30 * time.Second}, barrier))
+	require.NoError(t, <-spoke)
+}
+
+func TestAMismatchWithoutARunIDMayBeTwoJobs(t *testing.T) {
+	job := newJob(2).with(vars{"EPBENCH_RUN_ID": ""})
+	requireAllFail(t, sideBySide(2, func(i int) error {
+		return Run(t.Context(), job.rank(t, i), 0, Options{Settings: []Setting{{"--seed", strconv.Itoa(i)}}}, neverRuns(t))
+	}), ep.ExitInput, "ranks disagree on --seed", "its own EPBENCH_RUN_ID")
+}
+
 func TestAChosenPortThatIsBusyIsAnError(t *testing.T) {
 	job, holder := holdFirstPort(t)
 	err := Run(t.Context(), job.with(vars{"EPBENCH_ADDR": holder.Addr().String()}).rank(t, 0), 0, Options{}, neverRuns(t))
