@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"os"
@@ -170,8 +171,9 @@ func parseSeed(text string) (uint64, error) {
 	return seed, nil
 }
 
-// perRankFlags may differ between a launcher's tasks: only the first one writes.
-var perRankFlags = []string{"output", "format", "trace", "save-tuning-config"}
+// outputFlags name files to write. Like --format, they may differ between a launcher's tasks, since
+// only the first one writes.
+var outputFlags = []string{"output", "trace", "save-tuning-config"}
 
 // request gives what the parsed flags ask for.
 func (f *caseFlags) request(cmd *cobra.Command) bench.Request {
@@ -183,7 +185,7 @@ func (f *caseFlags) request(cmd *cobra.Command) bench.Request {
 		var file tune.File
 		file, r.Rejected = tune.Load(f.tuningConfig)
 		r.Tune = func(c ep.Case, backend ep.BackendName, device ep.Device) (ep.Case, string) {
-			return file.Apply(f.tuningConfig, c, backend, device)
+			return file.Apply(f.tuningConfig, c, backend, device, f.Transport)
 		}
 	}
 	r.Settings = []cluster.Setting{{Name: "the command", Value: cmd.Name()}}
@@ -191,7 +193,9 @@ func (f *caseFlags) request(cmd *cobra.Command) bench.Request {
 		if flag.Changed && flag.Annotations[notApplicable] != nil {
 			r.Notices = append(r.Notices, "--"+flag.Name+" does not apply to "+cmd.Name()+", and has no effect")
 		}
-		if !slices.Contains(perRankFlags, flag.Name) {
+		if slices.Contains(outputFlags, flag.Name) {
+			r.Rejected = cmp.Or(r.Rejected, inputs{r.Base.Model, r.Base.RoutingTrace, f.tuningConfig}.protect(flag.Name, flag.Value.String()))
+		} else if flag.Name != "format" {
 			r.Settings = append(r.Settings, cluster.Setting{Name: "--" + flag.Name, Value: flag.Value.String()})
 		}
 	})

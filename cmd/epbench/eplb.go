@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -14,7 +13,6 @@ import (
 	"epbench/internal/eplb/survey"
 	"epbench/internal/model"
 	"epbench/internal/report"
-	"epbench/internal/routing/trace"
 )
 
 type eplbFlags struct {
@@ -116,16 +114,8 @@ func (f *eplbFlags) checkOutput() error {
 	if f.output == "" {
 		return ep.Inputf("--output needs a file name")
 	}
-	output, _ := os.Stat(f.output)
-	isOutput := func(path string) bool {
-		input, _ := os.Stat(path)
-		return os.SameFile(input, output) // false of a file that is missing
-	}
-	switch {
-	case slices.ContainsFunc(trace.Files(f.Path), isOutput):
-		return ep.Inputf("--output %s is the trace itself; name another file", f.output)
-	case f.model != "" && slices.ContainsFunc(model.Files(f.model), isOutput):
-		return ep.Inputf("--output %s is the model's config; name another file", f.output)
+	if err := (inputs{model: f.model, trace: f.Path}).protect("output", f.output); err != nil {
+		return err
 	}
 	if err := atomicfile.Check(f.output); err != nil {
 		return ep.Inputf("--output %s: %w", f.output, err)

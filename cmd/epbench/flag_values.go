@@ -148,14 +148,18 @@ var zeroOrOne = parser[bool]{"0|1", func(text string) (bool, error) {
 	return false, errors.New("use 0, 1, true or false")
 }}
 
-var duration = parser[time.Duration]{"duration", func(text string) (time.Duration, error) {
+func durationFrom(least time.Duration) parser[time.Duration] {
 	const longest = 30 * 24 * time.Hour
-	d, err := time.ParseDuration(text)
-	if err != nil || d < time.Millisecond || d > longest {
-		return 0, errors.New("use a time with its unit, such as 30s or 5m, from 1ms to 720h")
-	}
-	return d, nil
-}}
+	return parser[time.Duration]{"duration", func(text string) (time.Duration, error) {
+		d, err := time.ParseDuration(text)
+		if err != nil || d < least || d > longest {
+			return 0, fmt.Errorf("use a time with its unit, such as 30s or 5m, from %v to 720h", least)
+		}
+		return d, nil
+	}}
+}
+
+var duration = durationFrom(time.Millisecond)
 
 // nonEmptyText refuses an empty value, which is usually a shell variable that was not set.
 func nonEmptyText(kind string) parser[string] {

@@ -47,7 +47,7 @@ between most rounds. A failure prints the command that repeats its rounds.`,
 	optionalFlag(cmd, &limit, "duration", duration, "time for each case (default 10s, unless --rounds is given)")
 	valueFlag(cmd, &o.Rounds, "rounds", whole(1, math.MaxInt32), "rounds for each case")
 	valueFlag(cmd, &o.FirstRound, "first-round", whole(1, 1<<48), "number of the first round, to repeat a failure")
-	valueFlag(cmd, &o.MaxDelay, "max-delay", duration, "longest random delay of a rank")
+	valueFlag(cmd, &o.MaxDelay, "max-delay", durationFrom(0), "longest random delay of a rank; 0 for none")
 	f.addWorkload(cmd)
 	f.addRouting(cmd)
 	f.addPrecision(cmd)

@@ -6,7 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"epbench/internal/cuda"
 	"epbench/internal/version"
+	"epbench/kernels"
 )
 
 func newVersionCommand() *cobra.Command {
@@ -15,8 +17,12 @@ func newVersionCommand() *cobra.Command {
 		Short: "Print the version and the backends in this binary",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "epbench %s (%s, %s/%s)\n",
-				version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			backends := "cpu"
+			if cuda.Built {
+				backends += ", cuda (" + cuda.Runtime() + ")"
+			}
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "epbench %s (%s, %s/%s)\nbackends: %s\nkernels: %s\n",
+				version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH, backends, kernels.Fingerprint())
 			return err
 		},
 	}

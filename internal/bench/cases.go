@@ -165,7 +165,7 @@ func (w *workload) setPrecision(p *Planned) {
 	if c.KernelType == ep.NCCL && w.ZeroCopy != nil && *w.ZeroCopy {
 		p.note("--zero-copy 1 does not apply to NCCL, which always sends its rows back")
 	}
-	if c.InputScale != 1 || c.InputShift != 0 || c.ForceScaleActive {
+	if reshapesInputs(*c) {
 		c.InputDist = cmp.Or(c.InputDist, ep.Normal)
 	}
 	c.InputDist = cmp.Or(c.InputDist, ep.Exact)
@@ -231,7 +231,7 @@ func checkShape(c ep.Case) error {
 	case c.Slots() > ep.MaxSlots:
 		return ep.Inputf("%d experts in all, and the limit is %d; lower --num-experts or --num-experts-per-rank", c.Slots(), ep.MaxSlots)
 	case c.NumSlots == 0 && c.NumExperts%ranks != 0:
-		return ep.Inputf("%d experts do not divide among %d ranks; use --num-slots %d, or another --world-size",
+		return ep.Inputf("%d experts do not divide among %d ranks; use --num-slots %d (and not 0), or another --world-size",
 			c.NumExperts, ranks, ep.RoundUp(c.NumExperts, ranks))
 	case c.NumSlots%ranks != 0:
 		return ep.Inputf("--num-slots %d does not divide among %d ranks; use --num-slots %d",

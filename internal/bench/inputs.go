@@ -47,11 +47,17 @@ func (p *process) inputsOf(c ep.Case) (*Inputs, error) {
 	return in, nil
 }
 
-// checkRouting refuses a routing that cannot work, or that would overflow a capped buffer.
-func (p *process) checkRouting(c ep.Case) error {
+// checkInputs refuses a routing that cannot work or that would overflow a capped buffer, and values
+// with which verification could not fail.
+func (p *process) checkInputs(c ep.Case) error {
 	in, err := p.inputsOf(c)
-	if err != nil || c.MaxRecvTotalTokens == 0 {
+	switch {
+	case err != nil:
 		return err
+	case p.Verify && reshapesInputs(c) && in.Reference().InputsZero == 1:
+		return ep.Inputf("--input-scale %v makes every input 0 in %s, so wrong sums would pass; raise it, or use --verify 0", c.InputScale, c.DType)
+	case c.MaxRecvTotalTokens == 0:
+		return nil
 	}
 	return in.Timed().Traffic.CheckRoom(c)
 }

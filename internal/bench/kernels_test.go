@@ -27,7 +27,9 @@ func drawRequest(t *rapid.T) Request {
 	c.TopK = rapid.IntRange(1, min(ep.MaxTopK, ranks*r.ExpertsPerRank)).Draw(t, "top-k")
 	c.DispatchBlocks, c.CombineBlocks = rapid.IntRange(1, 3).Draw(t, "dispatch threads"), rapid.IntRange(1, 3).Draw(t, "combine threads")
 	c.DType, c.QuantType = rapid.SampledFrom(ep.DTypes).Draw(t, "dtype"), rapid.SampledFrom(ep.QuantTypes).Draw(t, "quant")
-	c.InputDist, c.InputScale = rapid.SampledFrom(ep.InputDists).Draw(t, "inputs"), rapid.SampledFrom([]float64{1, 1, 100}).Draw(t, "scale")
+	if c.InputDist = rapid.SampledFrom(ep.InputDists).Draw(t, "inputs"); c.InputDist != ep.Exact {
+		c.InputScale = rapid.SampledFrom([]float64{1, 100}).Draw(t, "scale")
+	}
 	c.LocalExpertCount = rapid.Bool().Draw(t, "count")
 	r.Routings = []ep.Routing{rapid.SampledFrom([]ep.Routing{ep.Random, ep.RoundRobin, ep.AllToOne, ep.Zipf}).Draw(t, "routing")}
 	if c.QuantType == ep.QuantNone {
@@ -137,7 +139,7 @@ func TestALateRankIsTheSuspect(t *testing.T) {
 				})
 			})
 			assert.Equal(t, ep.ExitMachine, ep.ExitCode(err))
-			assert.Regexp(t, `^no signal from rank 2 on \S+ in dispatch of round 1`, err)
+			assert.Regexp(t, `^no signal from rank 2 on \S+ in dispatch of round 3`, err)
 		})
 	}
 }

@@ -150,7 +150,13 @@ func (s *Session) summarise(res *result.Result, all []observed, limit limit) {
 	fill("combine", &res.Combine, limit.combine, func(s Sample) PhaseSample { return s.Combine })
 	waits := timing.Pick(samples, func(s Sample) float64 { return s.Dispatch.Waited + s.Combine.Waited })
 	res.RoundTrip = timing.Summarise(timing.Pick(samples, Sample.RoundTripUs), waits, timing.Pick(limits, Sample.RoundTripUs))
-	res.Straggler = timing.Straggler(res.RoundTrip.RankWaitUs)
+	res.Straggler = timing.Straggler(res.RoundTrip.RankWaitUs, res.RoundTrip.MedianUs)
+	if timing.Unsteady(res.RoundTrip) {
+		res.Warnings = append(res.Warnings, "these times are unsteady, as on a busy machine; run again, or raise --iters and --graph-replay-iters")
+	}
+	if s.Case.Cache == ep.Cold && s.rank.System.Backend == ep.CUDA {
+		res.Notes = append(res.Notes, "a cold round trip leaves out the gap between graph launches, which a warm one includes")
+	}
 }
 
 // nominalRates gives the rated speeds of the slowest rank's links. They are 0 where unknown, and
@@ -180,6 +186,9 @@ func (s *Session) survey(ctx context.Context, res *result.Result) error {
 	c := s.Case
 	if share := s.Reference.InputsClipped; share > 0 {
 		res.Warnings = append(res.Warnings, fmt.Sprintf("%.2g%% of the inputs were clipped to the range of %s", 100*share, c.DType))
+	}
+	if share := s.Reference.InputsZero; share > 0.5 {
+		res.Warnings = append(res.Warnings, fmt.Sprintf("%.0f%% of the inputs are 0 in %s, which weakens verification", 100*share, c.DType))
 	}
 	clips := (c.QuantType == ep.QuantDirect || c.CombineDType == ep.FP8) && !s.Reference.Exact()
 	if !clips && !s.rank.process.ReportScaleStats {

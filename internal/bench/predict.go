@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"epbench/internal/cluster"
+	"epbench/internal/cpu"
 	"epbench/internal/ep"
 	"epbench/internal/host"
 	"epbench/internal/result"
@@ -58,12 +59,18 @@ func (p *process) predict(ctx context.Context, planned Planned) (result.Result, 
 	if err := cmp.Or(context.Cause(ctx), traffic.CheckRoom(c)); err != nil {
 		return result.Result{}, err
 	}
-	// Which GPU transport would run cannot be known without the GPUs.
-	setup := ep.Setup{Case: c, Peer: cmp.Or(p.Transport, ep.AutoTransport), Notes: slices.Concat(planned.Notes, router.Notes())}
-	if p.backend == ep.CPU && setup.Peer == ep.AutoTransport {
-		if setup.Peer = ep.SharedMemory; c.Nodes > 1 {
-			setup.Network = ep.TCP
+	setup := ep.Setup{Case: c, Peer: ep.AutoTransport} // a GPU's cannot be known without the GPUs
+	if p.backend == ep.CPU {
+		if setup, err = cpu.Transports(c, p.Transport); err != nil {
+			return result.Result{}, err
 		}
+	}
+	setup.Notes = slices.Concat(planned.Notes, router.Notes())
+	if p.backend != ep.CPU && cmp.Or(p.Transport, ep.AutoTransport) != ep.AutoTransport {
+		setup.Notes = append(setup.Notes, "a dry run does not check --transport against the GPUs")
+	}
+	if p.Tune != nil || p.ReportScaleStats || max(c.DispatchBlocks, c.DispatchWarps, c.CombineBlocks, c.CombineWarps) > 0 {
+		setup.Notes = append(setup.Notes, "launch sizes, --tuning-config and --report-scale-stats change nothing in a dry run")
 	}
 	if p.launch.Processes() && p.RanksPerNode == 0 {
 		setup.Notes = append(setup.Notes, "a dry run does not look at the launcher's nodes; give their size with --ranks-per-node")

@@ -219,7 +219,7 @@ func (r *Rank) Prepare(ctx context.Context, p Planned) (Ready, error) {
 	if err := checkMemory(kernels.NewLayout(p.Case, r.options(0)).Bytes, r.Devices); err != nil {
 		return Ready{}, err
 	}
-	if err := r.process.checkRouting(p.Case); err != nil {
+	if err := r.process.checkInputs(p.Case); err != nil {
 		return Ready{}, err
 	}
 	ready := Ready{Emulated: p.Emulated}

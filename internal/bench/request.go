@@ -78,12 +78,18 @@ func (r Request) check() error {
 		return ep.Inputf("--quant-type %s narrows bf16 rows, and --combine-dtype is already fp8_e4m3; use --combine-dtype bf16", c.QuantType)
 	case quantised(c) && r.ZeroCopy != nil && *r.ZeroCopy:
 		return ep.Inputf("--quant-type %s converts rows as it pushes them, and --zero-copy 1 pushes none; use --zero-copy 0", c.QuantType)
+	case c.InputDist == ep.Exact && reshapesInputs(c):
+		return ep.Inputf("--input-dist exact would not stay exact under --input-scale, --input-shift or --force-scale-active; use normal")
 	case r.RanksPerNode > 0 && r.RealTopology:
 		return ep.Inputf("--ranks-per-node emulates nodes, which --real-topology forbids; leave one out")
 	case max(len(r.KernelTypes), 1)*max(len(r.Routings), 1)*max(len(r.MaxTokens), 1)*max(len(r.NumSlots), 1) > mostCases:
 		return ep.Inputf("the lists of --kernel-type, --routing, --max-tokens and --num-slots make more than %d cases; shorten them", mostCases)
 	}
 	return nil
+}
+
+func reshapesInputs(c ep.Case) bool {
+	return c.InputScale != 1 || c.InputShift != 0 || c.ForceScaleActive
 }
 
 func quantised(c ep.Case) bool { return c.QuantType != "" && c.QuantType != ep.QuantNone }

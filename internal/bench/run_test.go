@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -82,7 +83,7 @@ func TestTheStragglerIsTheRankThatOthersWaitFor(t *testing.T) {
 			return err
 		}
 		waits, err := ep.Gather(ctx, s.Group, stamps.sample().Waited)
-		assert.Equal(t, new(1), timing.Straggler(waits))
+		assert.Equal(t, new(1), timing.Straggler(waits, slices.Max(waits)))
 		return err
 	}))
 }
@@ -107,11 +108,11 @@ func TestInterruptionKeepsFinishedCases(t *testing.T) {
 func TestClippingIsReported(t *testing.T) {
 	r := small(2, ep.IntraNode)
 	r.Base.ForceScaleActive, r.ReportScaleStats, r.Base.QuantType = true, true, ep.QuantDirect
-	assert.Contains(t, mustRun(t, r)[0].Warnings[0], "combine clipped")
+	assert.Contains(t, fmt.Sprint(mustRun(t, r)[0].Warnings), "combine clipped")
 
 	r.Base.QuantType = ep.QuantBlockwise
 	res := mustRun(t, r)[0]
-	assert.Empty(t, res.Warnings)
+	assert.NotContains(t, fmt.Sprint(res.Warnings), "clipped")
 	assert.Equal(t, 1.0, res.ScaleStats.BlocksAbove)
 	assert.GreaterOrEqual(t, res.ScaleStats.P50, 896.0)
 	assert.Equal(t, res.Combine.Rows.Peer*(72+4), res.Combine.Bytes.Peer)

@@ -80,13 +80,11 @@ const bytesPerThread = 256 << 10
 
 // Prepare gives each rank an equal share of the cores, as threads.
 func (b *Backend) Prepare(_ context.Context, c ep.Case, want ep.Transport) (ep.Setup, error) {
-	setup := ep.Setup{Peer: ep.SharedMemory, Lanes: 1}
-	if len(c.NodeSizes) > 1 {
-		setup.Network = ep.TCP
-	}
-	if err := checkTransport(want, setup); err != nil {
+	setup, err := Transports(c, want)
+	if err != nil {
 		return ep.Setup{}, err
 	}
+	setup.Lanes = 1
 	if max(c.DispatchWarps, c.CombineWarps) > 1 {
 		setup.Notes = append(setup.Notes, "the warp flags do not apply on the CPU, where a block is one thread")
 	}
@@ -116,6 +114,15 @@ func (b *Backend) Prepare(_ context.Context, c ep.Case, want ep.Transport) (ep.S
 			strings.TrimSuffix(string(setup.Peer)+" and "+string(setup.Network), " and "))
 	}
 	return setup, nil
+}
+
+// Transports gives a case's transports on the CPU, unless --transport wants another.
+func Transports(c ep.Case, want ep.Transport) (ep.Setup, error) {
+	setup := ep.Setup{Case: c, Peer: ep.SharedMemory}
+	if len(c.NodeSizes) > 1 {
+		setup.Network = ep.TCP
+	}
+	return setup, checkTransport(want, setup)
 }
 
 func checkTransport(want ep.Transport, setup ep.Setup) error {

@@ -28,6 +28,8 @@ type stall struct {
 	// Ordinal numbers its round among all that the rank has run. A fault's own round counts only
 	// one slot's launches, and not every graph has every slot.
 	Ordinal uint64
+	// Number is what messages call the round: a checked round's own number, or else Ordinal.
+	Number uint64
 }
 
 const allSlots = -1
@@ -51,7 +53,11 @@ func (r *Runner) replay(ctx context.Context, g *Graph, untimed, timed int) (time
 		return 0, outcome{}, ep.Wrongf("wrong data in dispatch on rank %d: the count of rows from rank %d is more than can fit",
 			r.Group.Rank(), fault.Peers[0])
 	default:
-		return 0, outcome{Fault: &stall{*fault, r.launched[allSlots] + fault.Round - r.launched[fault.Slot]}}, nil
+		ordinal := r.launched[allSlots] + fault.Round - r.launched[fault.Slot]
+		if g == r.checked {
+			return 0, outcome{Fault: &stall{*fault, ordinal, uint64(r.loaded)}}, nil
+		}
+		return 0, outcome{Fault: &stall{*fault, ordinal, ordinal}}, nil
 	}
 }
 
@@ -124,5 +130,5 @@ func (r *Runner) suspect(all []outcome) error {
 		}
 	}
 	return ep.Machinef("no signal from %s in %s of round %d: %s waited for %v (--timeout)",
-		strings.Join(names, ", "), first.Phase(), first.Ordinal, r.name(waiter), r.Timeout)
+		strings.Join(names, ", "), first.Phase(), first.Number, r.name(waiter), r.Timeout)
 }

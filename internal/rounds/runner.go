@@ -32,6 +32,7 @@ type Runner struct {
 
 	checked  *Graph
 	launched map[int]uint64 // by slot
+	loaded   int            // the number of the round whose inputs are in the window
 	piece    []byte
 }
 
@@ -65,6 +66,7 @@ func (r *Runner) Replay(ctx context.Context, g *Graph, untimed, timed int) (time
 func (r *Runner) Load(round Round) error {
 	rank, size := r.Group.Rank(), r.Plan.RecordBytes
 	tokens := round.Batches[rank].Tokens()
+	r.loaded = round.Number
 	for first := 0; first < tokens; {
 		piece := r.pieceFor(tokens-first, size)
 		n := len(piece) / size

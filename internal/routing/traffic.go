@@ -133,19 +133,20 @@ func (t Traffic) Imbalance() float64 {
 }
 
 // CheckRoom refuses traffic that would overflow a receive buffer capped by --max-recv-total-tokens.
+// Another kernel type may still have room.
 func (t Traffic) CheckRoom(c ep.Case) error {
 	segment := int64(c.SegmentRows())
 	for rank := range c.WorldSize {
 		if c.KernelType == ep.IntraNode {
 			if rows, room := t.Received(rank), segment*int64(c.WorldSize); rows > room {
-				return ep.Inputf("--max-recv-total-tokens %d: rank %d would receive %d rows and has room for %d; "+
+				return ep.Unsupportedf("--max-recv-total-tokens %d: rank %d would receive %d rows and has room for %d; "+
 					"raise it, or use 0 for no cap", c.MaxRecvTotalTokens, rank, rows, room)
 			}
 			continue
 		}
 		for origin := range c.WorldSize {
 			if rows := t.Delivered[origin][rank]; rows > segment {
-				return ep.Inputf("--max-recv-total-tokens %d: rank %d would receive %d rows from rank %d, and %s gives "+
+				return ep.Unsupportedf("--max-recv-total-tokens %d: rank %d would receive %d rows from rank %d, and %s gives "+
 					"each sender an equal share, of %d; raise it, or use 0 for no cap",
 					c.MaxRecvTotalTokens, rank, rows, origin, c.KernelType, segment)
 			}

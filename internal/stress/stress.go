@@ -53,8 +53,13 @@ type Soak struct {
 	Repeat string `json:"repeat,omitempty"`
 }
 
+const interrupted = "interrupted"
+
 // Run soaks every case, up to the first that fails. The process with the first rank gets the report.
 func Run(ctx context.Context, request bench.Request, o Options) (*Report, error) {
+	if o.MaxDelay >= request.Timeout {
+		request.Rejected = ep.Inputf("--max-delay %v is not below --timeout %v, so a healthy rank would be given up; lower it", o.MaxDelay, request.Timeout)
+	}
 	var latest atomic.Pointer[Report]
 	err := bench.OnRanks(ctx, request, func(ctx context.Context, r *bench.Rank) error {
 		cases, skipped, err := r.Cases(ctx)
@@ -85,8 +90,11 @@ func Run(ctx context.Context, request bench.Request, o Options) (*Report, error)
 	}
 	// The rounds at hand are known before they run, since another rank's failure may end this one first.
 	failed := &found.Soaks[len(found.Soaks)-1]
-	if ep.ExitCode(err) == ep.ExitInterrupted || failed.Repeat == "" {
-		failed.Repeat = ""
+	if failed.Repeat == "" { // it had finished
+		return found, err
+	}
+	if ep.ExitCode(err) == ep.ExitInterrupted {
+		failed.Error, failed.Repeat = interrupted, ""
 		return found, err
 	}
 	failed.Error = err.Error()
@@ -153,7 +161,7 @@ func runBurst(ctx context.Context, s *bench.Session, first, n int, maxDelay time
 	err := s.Race(ctx, burst[:n-1], func(round rounds.Round) {
 		const oneIn = 16
 		random := rand.New(rand.NewPCG(^s.Case.Seed, uint64(round.Number)*ep.MaxRanks+uint64(s.Group.Rank())))
-		if random.IntN(oneIn) == 0 {
+		if maxDelay > 0 && random.IntN(oneIn) == 0 {
 			select {
 			case <-time.After(time.Duration(random.Int64N(int64(maxDelay) + 1))):
 			case <-ctx.Done():
@@ -192,7 +200,9 @@ func (r Report) String() string {
 	}
 	table := report.CaseTable(cases, columns, func(i int) []string {
 		s, verdict := r.Soaks[i], "verified"
-		if s.Error != "" {
+		if s.Error == interrupted {
+			verdict = interrupted
+		} else if s.Error != "" {
 			verdict = "FAILED"
 		}
 		return []string{string(s.Transport), fmt.Sprint(s.Rounds), report.Number(s.Seconds), report.Bytes(s.EarlyBytes), report.Bytes(s.LateBytes), verdict}

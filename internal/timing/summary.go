@@ -4,6 +4,8 @@ package timing
 import (
 	"slices"
 
+	"github.com/aclements/go-moremath/stats"
+
 	"epbench/internal/result"
 )
 
@@ -63,12 +65,23 @@ func Summarise(times, waits, limit Series) result.Timing {
 }
 
 // Straggler is the rank that the others wait for, which is the one that waits least. All ranks
-// take about equally long, so their times cannot tell. A lone rank has none.
-func Straggler(waitUs []float64) *int {
-	if len(waitUs) < 2 {
+// take about equally long, so their times cannot tell. People drain GPUs on this, so it is nil
+// unless that rank holds the others up by a share of the round trip that matters.
+func Straggler(waitUs []float64, roundTripUs float64) *int {
+	const leastShare = 0.05
+	least := slices.Index(waitUs, slices.Min(waitUs))
+	others := slices.Delete(slices.Clone(waitUs), least, least+1)
+	if len(others) == 0 || Median(others)-waitUs[least] < leastShare*roundTripUs {
 		return nil
 	}
-	return new(slices.Index(waitUs, slices.Min(waitUs)))
+	return &least
+}
+
+// Unsteady reports whether a time is mostly noise: its samples lie far apart, or it is far below
+// its own limit.
+func Unsteady(t result.Timing) bool {
+	samples := stats.Sample{Xs: t.SamplesUs}
+	return samples.Quantile(0.9)-samples.Quantile(0.1) > t.MedianUs || t.LimitUs > 1.5*t.MedianUs
 }
 
 // Bandwidth is the rate of a link that carried these bytes in this time, or nil if it carried none.

@@ -14,11 +14,18 @@ func TestASampleIsItsSlowestRank(t *testing.T) {
 		MedianUs: 6, MinUs: 3, MaxUs: 9, LimitUs: 2.5,
 		SamplesUs: []float64{4, 9, 3, 8}, RankMedianUs: []float64{2.5, 3}, RankWaitUs: []float64{3, 1},
 	}, got)
-	assert.Equal(t, new(1), Straggler(got.RankWaitUs))
-	assert.Nil(t, Straggler([]float64{0}))
+	assert.Equal(t, new(1), Straggler(got.RankWaitUs, got.MedianUs))
+	assert.Nil(t, Straggler([]float64{3, 2, 4}, 100))
+	assert.Nil(t, Straggler([]float64{0}, 1))
 }
 
 func TestBandwidth(t *testing.T) {
 	assert.InDelta(t, 753, Bandwidth(2048*8*14336, 311.8, 900).GBps, 0.5)
 	assert.Nil(t, Bandwidth(0, 1, 900))
+}
+
+func TestUnsteady(t *testing.T) {
+	assert.False(t, Unsteady(result.Timing{MedianUs: 10, LimitUs: 11, SamplesUs: []float64{9, 10, 12}}))
+	assert.True(t, Unsteady(result.Timing{MedianUs: 10, LimitUs: 9, SamplesUs: []float64{9, 10, 40}}))
+	assert.True(t, Unsteady(result.Timing{MedianUs: 10, LimitUs: 40, SamplesUs: []float64{10}}))
 }

@@ -48,6 +48,10 @@ type Key struct {
 	CombineDType ep.DType       `json:"combine_dtype"`
 	QuantType    ep.QuantType   `json:"quant_type"`
 	ZeroCopy     bool           `json:"zero_copy"`
+	ScaleDim     int            `json:"scale_dim"`
+	Cache        ep.Cache       `json:"cache"`
+	// Transport is the value of --transport.
+	Transport ep.Transport `json:"transport"`
 }
 
 // Sizes are the launch sizes of both phases.
@@ -62,8 +66,11 @@ type Size struct {
 	Warps  int `json:"warps"`
 }
 
-func keyOf(c ep.Case, backend ep.BackendName, device ep.Device) Key {
-	return Key{backend, device.Name, c.KernelType, c.NodeSizes, c.MaxTokens, c.HiddenDim, c.TopK, c.DType, c.CombineDType, c.QuantType, c.ZeroCopy}
+func keyOf(c ep.Case, backend ep.BackendName, device ep.Device, transport ep.Transport) Key {
+	return Key{
+		backend, device.Name, c.KernelType, c.NodeSizes, c.MaxTokens, c.HiddenDim, c.TopK,
+		c.DType, c.CombineDType, c.QuantType, c.ZeroCopy, c.ScaleDim, c.Cache, transport,
+	}
 }
 
 func sizesOf(c ep.Case) Sizes {
@@ -146,7 +153,8 @@ func (e *Entry) normalise() error {
 	return errors.Join(
 		respell("backend", &e.Backend, []ep.BackendName{ep.CUDA, ep.CPU}), respell("kernel_type", &e.KernelType, ep.KernelTypes),
 		respell("dtype", &e.DType, ep.DTypes), respell("combine_dtype", &e.CombineDType, ep.DTypes),
-		respell("quant_type", &e.QuantType, ep.QuantTypes))
+		respell("quant_type", &e.QuantType, ep.QuantTypes), respell("cache", &e.Cache, ep.Caches),
+		respell("transport", &e.Transport, ep.Transports))
 }
 
 func respell[T ~string](key string, name *T, choices []T) (err error) {
@@ -197,8 +205,8 @@ func save(path string, entry Entry) error {
 }
 
 // Apply gives a case its launch sizes from the file, where no flag has, and a note that says so.
-func (f File) Apply(path string, c ep.Case, backend ep.BackendName, device ep.Device) (ep.Case, string) {
-	i := f.find(keyOf(c, backend, device))
+func (f File) Apply(path string, c ep.Case, backend ep.BackendName, device ep.Device, transport ep.Transport) (ep.Case, string) {
+	i := f.find(keyOf(c, backend, device, transport))
 	if i < 0 {
 		return c, fmt.Sprintf("%s has no entry for this case on this device, so the launch sizes are not tuned", path)
 	}

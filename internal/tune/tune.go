@@ -27,6 +27,9 @@ type Report struct {
 // Run tunes every case, and adds each to the file at savePath, unless that is empty. The process
 // with the first rank gets the report, with the finished cases even if there is an error.
 func Run(ctx context.Context, request bench.Request, savePath string, progress func(label string, done float64)) (*Report, error) {
+	if savePath != "" && max(len(request.Routings), len(request.NumSlots)) > 1 {
+		request.Rejected = ep.Inputf("--save-tuning-config keeps one entry for all routings and slot counts; give one --routing and one --num-slots")
+	}
 	var latest atomic.Pointer[Report]
 	err := bench.OnRanks(ctx, request, func(ctx context.Context, r *bench.Rank) error {
 		first := r.Rank() == 0
@@ -41,10 +44,11 @@ func Run(ctx context.Context, request bench.Request, savePath string, progress f
 		}
 		var outcomes []Outcome
 		for i, ready := range cases {
-			if first {
-				progress(ready.Case.Label(), float64(i)/float64(len(cases)))
-			}
-			outcome, err := tuneCase(ctx, r, ready, request)
+			outcome, err := tuneCase(ctx, r, ready, request, func(done float64) {
+				if first {
+					progress(ready.Case.Label(), (float64(i)+done)/float64(len(cases)))
+				}
+			})
 			if err != nil {
 				return fmt.Errorf("%s: %w", ready.Case.Label(), err)
 			}
@@ -52,11 +56,14 @@ func Run(ctx context.Context, request bench.Request, savePath string, progress f
 				continue
 			}
 			outcomes = append(outcomes, outcome)
-			latest.Store(&Report{Schema, r.System, slices.Clone(outcomes), skipped, savePath})
+			found := &Report{Schema, r.System, slices.Clone(outcomes), skipped, savePath}
 			if savePath != "" {
-				if err := save(savePath, Entry{keyOf(ready.Case, r.System.Backend, r.Devices[0]), outcome.Chosen}); err != nil {
-					return err
+				if err = save(savePath, Entry{keyOf(ready.Case, r.System.Backend, r.Devices[0], request.Transport), outcome.Chosen}); err != nil {
+					found.SavedTo = ""
 				}
+			}
+			if latest.Store(found); err != nil {
+				return err
 			}
 		}
 		return nil
@@ -64,7 +71,7 @@ func Run(ctx context.Context, request bench.Request, savePath string, progress f
 	return latest.Load(), err
 }
 
-func tuneCase(ctx context.Context, r *bench.Rank, ready bench.Ready, request bench.Request) (Outcome, error) {
+func tuneCase(ctx context.Context, r *bench.Rank, ready bench.Ready, request bench.Request, progress func(float64)) (Outcome, error) {
 	// Each trial has a window of its own, so that it runs just as bench would with its sizes.
 	with := func(sizes Sizes, body func(*bench.Session) error) error {
 		resized, err := r.Prepare(ctx, bench.Planned{Case: sizes.applyTo(ready.Case), Emulated: ready.Emulated})
@@ -78,7 +85,10 @@ func tuneCase(ctx context.Context, r *bench.Rank, ready bench.Ready, request ben
 		fixed.Dispatch.Warps, fixed.Combine.Warps = 1, 1
 	}
 	sizes := candidates(r.System.Backend, ready.ResidentBlocks, max(kernels.UsefulBlocks(ready.Case)))
+	trials, mostTrials := 0, 1+len(sizes)+2*confirmingRuns
 	outcome, err := search(ctx, sizesOf(ready.Case), fixed, sizes, func(ctx context.Context, sizes Sizes) (Trial, error) {
+		trials++
+		progress(float64(trials) / float64(mostTrials))
 		trial := Trial{Sizes: sizes}
 		err := with(sizes, func(s *bench.Session) error { return trial.measure(ctx, s) })
 		return trial, err

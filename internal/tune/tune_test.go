@@ -71,14 +71,14 @@ func TestSchema1Opens(t *testing.T) {
 	require.NoError(t, err)
 	c := ep.Case{
 		KernelType: ep.IntraNode, NodeSizes: ep.Topology{1}, MaxTokens: 512, HiddenDim: 7168, TopK: 8,
-		DType: ep.BF16, CombineDType: ep.BF16, QuantType: ep.QuantNone, ZeroCopy: true, CombineBlocks: 7,
+		DType: ep.BF16, CombineDType: ep.BF16, QuantType: ep.QuantNone, ZeroCopy: true, CombineBlocks: 7, ScaleDim: 32, Cache: ep.Warm,
 	}
 	device := ep.Device{Name: f.Entries[0].Device}
-	tuned, note := f.Apply("t.json", c, ep.CPU, device)
+	tuned, note := f.Apply("t.json", c, ep.CPU, device, ep.AutoTransport)
 	assert.Equal(t, Sizes{f.Entries[0].Dispatch, Size{7, 1}}, sizesOf(tuned))
 	assert.Contains(t, note, "launch sizes from t.json")
 
-	tuned, note = f.Apply("t.json", c, ep.CUDA, device)
+	tuned, note = f.Apply("t.json", c, ep.CUDA, device, ep.AutoTransport)
 	assert.Equal(t, c, tuned)
 	assert.Contains(t, note, "no entry")
 }

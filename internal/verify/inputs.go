@@ -27,8 +27,8 @@ type Reference struct {
 	encodedPool  []byte
 	scalePool    []byte
 	exact        bool
-	// InputsClipped is the share of input values that lay beyond the range of --dtype.
-	InputsClipped float64
+	// The shares of input values that lay beyond the range of --dtype, and that round to 0 in it.
+	InputsClipped, InputsZero float64
 }
 
 // Token names one input row and its choices.
@@ -41,14 +41,14 @@ type Token struct {
 func New(c ep.Case, originOffset int) *Reference {
 	r := &Reference{
 		c: c, originOffset: originOffset, input: formats[c.DType], output: formats[c.CombineDType],
-		exact: c.InputDist == ep.Exact && c.InputScale == 1 && c.InputShift == 0 && !c.ForceScaleActive,
+		exact: c.InputDist == ep.Exact,
 	}
 	r.outputValues = r.output.values()
 	random := rand.New(rand.NewPCG(c.Seed, 0))
 	draw := r.distribution(random)
 	r.pool = make([]float32, poolStarts+c.HiddenDim)
 	r.encodedPool = make([]byte, c.DType.Bytes(len(r.pool)))
-	clipped := 0
+	clipped, zero := 0, 0
 	for i := range r.pool {
 		// The conversions keep a compiler from fusing these, so that all ranks get the same values.
 		value := float32(float64(draw()*c.InputScale) + c.InputShift)
@@ -58,10 +58,12 @@ func New(c ep.Case, originOffset int) *Reference {
 		if abs(value) > r.input.largest {
 			clipped++
 		}
-		r.pool[i] = r.input.round(value)
+		if r.pool[i] = r.input.round(value); r.pool[i] == 0 {
+			zero++
+		}
 		r.input.setCode(r.encodedPool, i, r.input.encode(r.pool[i]))
 	}
-	r.InputsClipped = float64(clipped) / float64(len(r.pool))
+	r.InputsClipped, r.InputsZero = float64(clipped)/float64(len(r.pool)), float64(zero)/float64(len(r.pool))
 	r.scalePool = make([]byte, poolStarts+4*c.ScaleDim)
 	for i := range r.scalePool {
 		r.scalePool[i] = byte(random.Uint32())
