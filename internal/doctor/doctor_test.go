@@ -19,10 +19,10 @@ import (
 	"epbench/internal/result"
 )
 
-func request(backend ep.BackendName, ranks, perNode int) Request {
+func request(ranks, perNode int) Request {
 	return Request{Request: bench.Request{
 		Base: ep.Case{WorldSize: ranks, InputScale: 1, Iters: 1, GraphReplayIters: 1}, MaxTokens: []int{1}, RanksPerNode: perNode,
-		Backend: backend, Timeout: time.Minute, SetupTimeout: time.Minute, Stderr: io.Discard,
+		Backend: ep.CPU, Timeout: time.Minute, SetupTimeout: time.Minute, Stderr: io.Discard,
 	}}
 }
 
@@ -88,7 +88,7 @@ func rewriting(change func(piece []byte)) func(io.Writer, io.Reader) {
 var throttled = rewriting(func(piece []byte) { time.Sleep(time.Duration(len(piece)) * 40) })
 
 func TestAHealthyMachineRaisesNoAlarm(t *testing.T) {
-	found := examined(t, request(ep.CPU, 5, 3), func(*bench.Rank) error { return nil })
+	found := examined(t, request(5, 3), func(*bench.Rank) error { return nil })
 	assert.Len(t, found.Links, 20)
 	for _, name := range []string{checkPeerStore, checkPut, checkJob, checkRankSpeed, checkLinks} {
 		assert.Equal(t, OK, found.check(name).Status, found.String())
@@ -97,7 +97,7 @@ func TestAHealthyMachineRaisesNoAlarm(t *testing.T) {
 
 func TestASlowLinkIsNamed(t *testing.T) {
 	t.Parallel()
-	found := examined(t, request(ep.CPU, 4, 1), through(t, throttled, pair{1, 3}))
+	found := examined(t, request(4, 1), through(t, throttled, pair{1, 3}))
 	assert.Equal(t, []pair{{1, 3}}, found.SlowLinks, found.String())
 	assert.Empty(t, found.SlowRanks)
 	assert.Regexp(t, "the link between rank 1 on .* and rank 3 on ", found.check(checkLinks).Detail)
@@ -107,14 +107,14 @@ func TestASlowLinkIsNamed(t *testing.T) {
 
 func TestARankWhoseLinksAreAllSlowIsNamed(t *testing.T) {
 	t.Parallel()
-	found := examined(t, request(ep.CPU, 4, 2), through(t, throttled, pair{0, 2}, pair{1, 2}))
+	found := examined(t, request(4, 2), through(t, throttled, pair{0, 2}, pair{1, 2}))
 	assert.Equal(t, []int{2}, found.SlowRanks, found.String())
 	assert.Empty(t, found.SlowLinks)
 }
 
 func TestADeadLinkIsNamedAndTheChecksGoOn(t *testing.T) {
 	t.Parallel()
-	dead := request(ep.CPU, 2, 1)
+	dead := request(2, 1)
 	dead.Timeout = 500 * time.Millisecond
 	found := examined(t, dead, through(t, func(_ io.Writer, from io.Reader) { _, _ = io.Copy(io.Discard, from) }, pair{0, 1}))
 	assert.Regexp(t, "from rank 0 on .* to rank 1 on .* over tcp: no signal", found.check(checkPut).Detail)
@@ -131,7 +131,7 @@ func TestALinkThatCorruptsRowsFails(t *testing.T) {
 			}
 		}
 	})
-	found := examined(t, request(ep.CPU, 2, 1), through(t, corrupt, pair{0, 1}))
+	found := examined(t, request(2, 1), through(t, corrupt, pair{0, 1}))
 	assert.Regexp(t, "from rank 1 .* the data was wrong", found.check(checkPut).Detail)
 }
 
@@ -157,7 +157,7 @@ func (p pausedGraph) Replay(ctx context.Context, untimed, timed int) (time.Durat
 
 func TestASlowRankIsNamed(t *testing.T) {
 	t.Parallel()
-	found := examined(t, request(ep.CPU, 3, 0), func(r *bench.Rank) error {
+	found := examined(t, request(3, 0), func(r *bench.Rank) error {
 		if r.Rank() == 1 {
 			r.Backend = paused{r.Backend}
 		}
@@ -174,7 +174,7 @@ func (windowless) Open(context.Context, ep.WindowSpec) (ep.Window, error) {
 }
 
 func TestAFailureThatEndsTheRunKeepsTheEarlierChecks(t *testing.T) {
-	found := examined(t, request(ep.CPU, 2, 0), func(r *bench.Rank) error {
+	found := examined(t, request(2, 0), func(r *bench.Rank) error {
 		if r.Rank() == 0 {
 			r.Backend = windowless{r.Backend}
 		}

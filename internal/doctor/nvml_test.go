@@ -20,6 +20,12 @@ import (
 	"epbench/internal/gpuinfo"
 )
 
+func onGPUs() Request {
+	r := request(2, 0)
+	r.Backend = ep.CUDA
+	return r
+}
+
 func answer[T any](value T) func() (T, nvml.Return) {
 	return func() (T, nvml.Return) { return value, nvml.SUCCESS }
 }
@@ -109,7 +115,7 @@ func TestGPUFaultsAreNamed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.spoil(mockNVML(t))
-			found := examined(t, request(ep.CUDA, 2, 0), func(*bench.Rank) error { return nil })
+			found := examined(t, onGPUs(), func(*bench.Rank) error { return nil })
 			assert.Regexp(t, c.says, found.check(c.check).Detail)
 			for _, name := range []string{checkNVLink, checkFabric, checkMIG, checkProcesses, checkClocks, checkLinkErrors} {
 				want := OK
@@ -124,7 +130,7 @@ func TestGPUFaultsAreNamed(t *testing.T) {
 
 func TestBenchWarnsOfAThrottledGPU(t *testing.T) {
 	mockNVML(t).GetCurrentClocksEventReasonsFunc = answer[uint64](0x40)
-	job := request(ep.CUDA, 2, 0).Request
+	job := onGPUs().Request
 	job.Base.HiddenDim, job.Base.Warmup = 128, new(1)
 	run, err := bench.Run(t.Context(), job, bench.Observer{})
 	require.NoError(t, err)
