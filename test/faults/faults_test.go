@@ -140,7 +140,7 @@ var faults = []fault{
 	},
 	{
 		"more blocks than can be resident",
-		patch{"internal/cuda/setup/launch.go", `rank.Device.Units/sharers*perSM`, `2*rank.Device.Units/sharers*perSM`},
-		[]catcher{stopped{"--zero-copy 0 --timeout 2s --combine-block-num 0 --combine-warp-per-block 16", "SMS=2", "leave no room for the rest"}},
+		patch{"internal/cuda/capture.go", `C.int(k.Blocks)`, `C.int(2*k.Blocks)`},
+		[]catcher{stopped{"--zero-copy 0 --timeout 2s --combine-warp-per-block 16", "SMS=2", "leave no room for the rest"}},
 	},
 }

@@ -34,6 +34,7 @@ var scenarios = []scenario{
 	{"processes", standintest.Job{Args: standintest.Bench(""), Hosts: []int{0, 0}}, "^cuda(Ipc.*|GraphLaunch|Free)$"},
 	{"GIN", standintest.Job{Args: standintest.Bench("--kernel-type InterNodeV1 --transport gin"), Machine: "GPUS=4 PEERS=2"}, "^(nccl.*|cudaGraphLaunch|cudaStreamQuery)$"},
 	{"send and receive", standintest.Job{Args: standintest.Bench("--kernel-type NCCL")}, "^(ncclGroupEnd|ncclCommGetAsyncError|cudaGraphLaunch|cudaLaunchKernel)$"},
+	{"profile", standintest.Job{Args: standintest.Small("profile --iters 1 --warmup 1")}, "^cudaProfiler"},
 }
 
 // How often these are called depends on timing, so a run may not reach the call that was to fail.
@@ -42,28 +43,39 @@ var varies = regexp.MustCompile("Query$|AsyncError|EventRecord|Launch|Memcpy|Syn
 // Those that can also fail in a way that lasts: a sticky CUDA error, or NCCL's error in the background.
 var canStick = regexp.MustCompile("^cuda(GraphLaunch|EventQuery|StreamSynchronize)$|InitRank|GroupEnd|Register$|DevCommCreate|Finalize")
 
+// Which rank's thread makes these depends on which comes first or last.
+var byAnyRank = regexp.MustCompile("ncclGetVersion|cudaSetDevice")
+
+const anyDevice = "-1"
+
 // injections lists the failures to try, given the log of a good run.
 func injections(s scenario, good standintest.Outcome) []string {
-	times := map[string][2]int{}
+	times, wanted := map[string]map[string]int{}, regexp.MustCompile(s.calls)
 	for _, line := range good.Lines("call") {
-		if call, device, _ := strings.Cut(line, " "); regexp.MustCompile(s.calls).MatchString(call) && device <= "1" {
-			counts := times[call]
-			counts[device[0]-'0']++
-			times[call] = counts
+		call, device, _ := strings.Cut(line, " ")
+		if !wanted.MatchString(call) {
+			continue
 		}
+		if byAnyRank.MatchString(call) {
+			device = anyDevice
+		}
+		if times[call] == nil {
+			times[call] = map[string]int{}
+		}
+		times[call][device]++
 	}
 	var all []string
 	for _, call := range slices.Sorted(maps.Keys(times)) {
-		// The second rank's calls are taken where it makes any, since it is not the one that reports.
-		device := min(times[call][1], 1)
+		// The last rank's calls are taken where it makes any, since it is not the one that reports.
+		device := slices.Max(slices.Collect(maps.Keys(times[call])))
 		n := times[call][device]
 		for nth := 1; nth <= n; nth++ {
 			if *everyTime || nth == 1 || nth == (n+1)/2 || nth == n {
-				all = append(all, fmt.Sprintf("%s:%d:%d", call, nth, device))
+				all = append(all, fmt.Sprintf("%s:%d:%s", call, nth, device))
 			}
 		}
 		if canStick.MatchString(call) {
-			all = append(all, fmt.Sprintf("%s:%d:%d:sticky", call, (n+1)/2, device))
+			all = append(all, fmt.Sprintf("%s:%d:%s:sticky", call, (n+1)/2, device))
 		}
 	}
 	return all
@@ -115,10 +127,10 @@ var excused = regexp.MustCompile("another process still has open|a capture ended
 // callsThatCanFail reads the stand-in's headers, which declare just what the backend calls.
 func callsThatCanFail(t *testing.T) []string {
 	var calls []string
-	for _, header := range []string{"cuda_runtime.h", "nccl.h", "nccl_device.h"} {
+	for _, header := range []string{"cuda_runtime.h", "cuda_profiler_api.h", "nccl.h", "nccl_device.h"} {
 		text, err := os.ReadFile("include/" + header)
 		require.NoError(t, err)
-		for _, match := range regexp.MustCompile(`(?m)^(?:cudaError_t|ncclResult_t) (\w+)\(`).FindAllSubmatch(text, -1) {
+		for _, match := range regexp.MustCompile(`(?m)^(?:extern "C" )?(?:cudaError_t|ncclResult_t) (\w+)\(`).FindAllSubmatch(text, -1) {
 			calls = append(calls, string(match[1]))
 		}
 	}

@@ -156,7 +156,7 @@ void synchronize_device() {
 bool is_injected(const char* call) {
   log("call %s %d", call, current_index);
   const Injection& injection = settings().injection;
-  if (injection.call != call || injection.device != current_index) return false;
+  if (injection.call != call || (injection.device >= 0 && injection.device != current_index)) return false;
   if (++driver().injection_calls != injection.nth) return false;
   log("injected %s", call);
   return true;

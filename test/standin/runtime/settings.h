@@ -7,7 +7,7 @@ namespace standin {
 
 enum class Gin { kNone, kRail, kFull };
 
-// Which call fails: the nth of that name on threads whose current device is `device`.
+// Which call fails: the nth of that name on threads whose current device is `device`, or with -1 on any.
 struct Injection {
   std::string call;
   int nth = 0, device = 0;
