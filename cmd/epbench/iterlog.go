@@ -73,6 +73,11 @@ func (f *iterlogFlags) resolve(cmd *cobra.Command, paths []string) ([]string, er
 	case len(paths) == 0 && f.prefix == "":
 		return nil, ep.Inputf("name a log or a folder of runs, or give --dir_prefix")
 	}
+	if given("output") {
+		if err := checkSummaryOutput(f.output, paths...); err != nil {
+			return nil, err
+		}
+	}
 	if given("mtp") {
 		f.MTP = &f.mtp
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"epbench/internal/ep"
 	"epbench/internal/report"
 	"epbench/internal/sweep"
+	"epbench/internal/userfile"
 )
 
 type sweepReportFlags struct {
@@ -63,12 +65,26 @@ func (f *sweepReportFlags) check(cmd *cobra.Command) error {
 		return ep.Inputf("--emit is empty; name a folder")
 	}
 	for _, path := range f.outputs {
-		if sweep.IsResult(path) {
-			return ep.Inputf("--output %s has the name of a result; choose another, such as report.json", path)
+		if err := checkSummaryOutput(path); err != nil {
+			return err
 		}
-		if err := atomicfile.Check(path); err != nil {
-			return ep.Inputf("--output %s: %w", path, err)
-		}
+	}
+	return nil
+}
+
+// checkSummaryOutput keeps a summary from replacing the results and logs that it is made from.
+func checkSummaryOutput(path string, inputs ...string) error {
+	switch {
+	case path == "":
+		return ep.Inputf("--output is empty; name a file")
+	case sweep.IsResult(path):
+		return ep.Inputf("--output %s has the name of a result or a log; choose another, such as report.csv", path)
+	}
+	if err := atomicfile.Check(path); err != nil {
+		return ep.Inputf("--output %s: %w", path, err)
+	}
+	if slices.ContainsFunc(inputs, func(input string) bool { return userfile.Same(input, path) }) {
+		return ep.Inputf("--output %s is also an input; choose another name", path)
 	}
 	return nil
 }

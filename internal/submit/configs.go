@@ -13,13 +13,13 @@ import (
 
 	"epbench/internal/userfile"
 	"epbench/internal/wideep"
+	"epbench/internal/wideep/serving"
 )
 
 const (
-	submittedConfigFile = "submitted_config.yaml"
-	serverTemplateFile  = "server_config_base.yaml"
-	defaultFrontPort    = 8333
-	maxTaskFileBytes    = 8 << 20
+	serverTemplateFile = "server_config_base.yaml"
+	defaultFrontPort   = 8333
+	maxTaskFileBytes   = 8 << 20
 )
 
 func workerConfigFile(role wideep.Role) string { return string(role) + "_config.yaml" }
@@ -43,7 +43,7 @@ func (j *job) addWorkerConfigs() error {
 	if err != nil {
 		return err
 	}
-	j.inputs = append(j.inputs, file{submittedConfigFile, whole})
+	j.inputs = append(j.inputs, file{serving.SubmittedConfigFile, whole})
 	for _, role := range j.roles() {
 		text, err := j.workerConfig(role)
 		if err != nil {

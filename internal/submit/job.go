@@ -100,7 +100,7 @@ func (j *job) files(dir string) ([]file, error) {
 	return append(files, j.inputs...), nil
 }
 
-func (j *job) write(dir string, files []file) error {
+func (j *job) write(ctx context.Context, dir string, files []file) error {
 	if err := os.Mkdir(filepath.Join(dir, serving.LogsDir), 0o777); err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (j *job) write(dir string, files []file) error {
 		}
 	}
 	if j.point != nil {
-		return j.point.Save(dir)
+		return j.point.Save(ctx, dir)
 	}
 	return nil
 }

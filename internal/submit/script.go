@@ -43,7 +43,7 @@ func (j *job) script(dir string) (string, error) {
 	var s shell
 	s.WriteString(scriptHeader + strings.TrimPrefix(runtimeScript, "#!/bin/bash\n"))
 	s.line("")
-	s.line(phrase("# The job, as epbench " + version.String() + " wrote it from " + submittedConfigFile + "."))
+	s.line(phrase("# The job, as epbench " + version.String() + " wrote it from " + serving.SubmittedConfigFile + "."))
 	s.line("begin_job " + text(dir) + phrasef(" %d", j.TotalNodes()))
 	s.line("srun=(srun --label --overlap --export=ALL)")
 	s.line(`each_node=(--nodes="${#nodes[@]}" --ntasks="${#nodes[@]}" --ntasks-per-node=1 --kill-on-bad-exit=1)`)

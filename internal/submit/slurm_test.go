@@ -22,6 +22,7 @@ func TestOnSlurm(t *testing.T) {
 	r.run(t, "gen_only_no_context", testNoContext)
 	r.run(t, "compact packing", testCompactPacking)
 	r.run(t, "with epbench", testWithEpbench)
+	r.run(t, "emitted by a sweep", testEmitted)
 	r.run(t, "dying worker", testDyingWorker)
 	r.run(t, "never healthy", testNeverHealthy)
 	r.run(t, "failed requests", testFailedRequests)
@@ -138,6 +139,32 @@ func testWithEpbench(t *testing.T, r rig) {
 	assert.Equal(t, "srun", point.Measured.Launcher)
 	assert.Equal(t, []int{8, 8}, []int{point.Measured.Tokens, point.Serving.Tokens})
 	assert.InDelta(t, 8, point.Serving.StepMs, 1e-9)
+}
+
+// The whole path: a sweep, its chosen config with a placement, the serving job, and one row for both.
+func testEmitted(t *testing.T, r rig) {
+	r.write(t, "in/model/config.json", `{"hidden_size": 128, "n_routed_experts": 4, "num_experts_per_tok": 2, "num_hidden_layers": 2}`)
+	trace := r.write(t, "trace.json", `{"logical_count": [[90, 10, 10, 10]]}`)
+	config := r.config(t, "config.yaml", settings{"benchmark.concurrency_list": 8, "worker_config.gen.moe_config.load_balancer.num_slots": 8})
+	epbench := func(args ...string) outcome {
+		o := outcome{Result: r.Run(t, append([]string{r.epbench}, args...)...)}
+		require.Zero(t, o.Code, "%s%s", o.Stdout, o.Stderr)
+		return o
+	}
+	measure := []string{"--routing-trace", trace, "--backend", "cpu", "--iters", "1", "--wait"}
+	epbench(append([]string{"sweep", "run", "-c", config, "--ep", "2", "--local", "--graph-replay-iters", "1", "--warmup", "0"}, measure...)...)
+	emit := []string{"sweep", "report", r.path("work"), "--emit", r.path("chosen"), "--format", "json"}
+	assert.Contains(t, epbench(emit...).Stderr, "no load for the model's layers 1")
+	epbench(append([]string{"submit", "-d", r.path("chosen"), "--with-epbench"}, measure...)...)
+
+	var joined sweep.Report
+	require.NoError(t, json.Unmarshal([]byte(epbench(emit...).Stdout), &joined))
+	assert.Empty(t, joined.Warnings)
+	require.Len(t, joined.Gen, 1)
+	row := joined.Gen[0]
+	require.NotNil(t, row.Serving)
+	assert.Equal(t, row.Serving.Dir, filepath.Dir(row.Measured.Source))
+	assert.Contains(t, read(t, row.Serving.Dir, "gen_config.yaml"), "/chosen/eplb/")
 }
 
 func testDyingWorker(t *testing.T, r rig) {

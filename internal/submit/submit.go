@@ -97,7 +97,7 @@ func (s *Submitter) submit(ctx context.Context, path string, several bool) (queu
 		files, err = j.files(dir) // another submit may have taken the folder meanwhile
 	}
 	if err == nil {
-		err = j.write(dir, files)
+		err = j.write(ctx, dir, files)
 	}
 	if err != nil {
 		return queued{}, ep.Inputf("%s: %w", path, err)
@@ -117,10 +117,7 @@ func (j *job) folder(shared bool, taken map[string]bool) (dir string, exact bool
 		workDir, err := j.WorkDir()
 		return j.ResultDir(workDir, time.Now()), false, err
 	}
-	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(logDir, "~/") {
-		logDir = home + logDir[1:]
-	}
-	if logDir, err = filepath.Abs(logDir); err != nil {
+	if logDir, err = filepath.Abs(wideep.ExpandHome(logDir)); err != nil {
 		return "", false, err
 	}
 	entries, err := os.ReadDir(logDir)

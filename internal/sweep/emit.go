@@ -3,6 +3,7 @@ package sweep
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"os"
@@ -40,7 +41,7 @@ func (r *Report) Emit(dir string) (Emitted, error) {
 	if err != nil {
 		return out, err
 	}
-	choices, err := r.choose()
+	choices, err := r.choose(&out)
 	if err != nil {
 		return out, err
 	}
@@ -65,13 +66,7 @@ func (r *Report) Emit(dir string) (Emitted, error) {
 				out.Placements++
 			}
 		}
-		if slices.Contains(c.point.dirs, c.config.ResultDir(c.config.Environment.WorkDir, time.Now())) {
-			out.notice("a submit.py that names its folders <date>/<isl>-<osl>/<name> would delete today's timings; " +
-				"give each config its own --log-dir, or use epbench submit")
-		}
-		if len(c.config.Unfilled()) > 0 {
-			out.notice("some configs still hold placeholders such as <dataset_file>; fill them before submitting")
-		}
+		out.noticeObstacles(c)
 		if files[filepath.Join(dir, c.stem+".yaml")], err = c.config.Export(changes); err != nil {
 			return out, err
 		}
@@ -80,26 +75,80 @@ func (r *Report) Emit(dir string) (Emitted, error) {
 	return out, writeAll(dir, files)
 }
 
+// noticeObstacles says what would go wrong if the config were submitted as it is.
+func (e *Emitted) noticeObstacles(c choice) {
+	env, benchmark := c.config.Environment, c.config.Benchmark
+	if slices.Contains(c.point.dirs, c.config.ResultDir(env.WorkDir, time.Now())) {
+		e.notice("a submit.py that names its folders <date>/<isl>-<osl>/<name> would delete today's timings; " +
+			"give each config its own --log-dir, or use epbench submit")
+	}
+	if _, err := os.Stat(filepath.Join(env.WorkDir, "start_worker.sh")); err != nil {
+		e.notice("submit.py looks for its shell scripts in work_dir; copy them to " + env.WorkDir + ", or use epbench submit")
+	}
+	for _, fault := range c.config.Unfilled() {
+		e.notice("before submitting, fill the placeholder in " + fault.Key)
+	}
+	if env.ModelPath == "" || benchmark.DatasetFile == "" && !benchmark.UseSAClient {
+		e.notice("before submitting, give each config its model_path and dataset_file")
+	}
+}
+
 func (e *Emitted) notice(text string) {
 	if !slices.Contains(e.Notices, text) {
 		e.Notices = append(e.Notices, text)
 	}
 }
 
-func (r *Report) choose() (choices []choice, err error) {
-	taken := map[string]bool{}
-	for _, point := range r.points {
-		var kept []int
-		for _, row := range point.rows {
-			if row.Budget == nil || row.Budget.Verdict != RuledOut {
-				kept = append(kept, row.Concurrency)
+// servingRun is what two choices must differ in to be worth two jobs.
+type servingRun struct {
+	config, placements string
+	concurrency        int
+}
+
+// fingerprint is a digest of some of the point's files, and empty if it has none of them.
+func (p *foundPoint) fingerprint(names ...string) (digests string) {
+	for _, name := range names {
+		if text, err := os.ReadFile(filepath.Join(p.dirs[0], name)); err == nil {
+			digests += fmt.Sprintf("%x", sha256.Sum256(text))
+		}
+	}
+	return digests
+}
+
+// wanted gives each point's concurrencies that are not ruled out. A config that was swept several
+// times, with other types or routing, is served once for each placement that came of it.
+func (r *Report) wanted(out *Emitted) map[*foundPoint][]int {
+	wanted, seen := map[*foundPoint][]int{}, map[servingRun]bool{}
+	for _, placed := range []bool{true, false} {
+		for _, point := range r.points {
+			run := servingRun{config: point.fingerprint(configFile), placements: point.fingerprint(placementFile(wideep.Gen), placementFile(wideep.Ctx))}
+			if point.rerun || placed != (run.placements != "") {
+				continue
+			}
+			for _, row := range point.rows {
+				switch run.concurrency = row.Concurrency; {
+				case row.Budget != nil && row.Budget.Verdict == RuledOut:
+				case seen[run]:
+					out.notice("some points differ only in how the sweep measured them, and so share a config")
+				default:
+					seen[run], seen[servingRun{run.config, "", run.concurrency}] = true, true
+					wanted[point] = append(wanted[point], row.Concurrency)
+				}
 			}
 		}
+	}
+	return wanted
+}
+
+func (r *Report) choose(out *Emitted) (choices []choice, err error) {
+	taken, wanted := map[string]bool{}, r.wanted(out)
+	for _, point := range r.points {
+		kept := wanted[point]
 		if len(kept) == 0 {
 			continue
 		}
 		c := choice{point: point}
-		if c.config, err = wideep.Load(filepath.Join(point.dirs[0], configFile), wideep.Site{}); err != nil {
+		if c.config, err = point.config(); err != nil {
 			return nil, err
 		}
 		perConfig := len(kept)
@@ -142,6 +191,9 @@ func (c choice) ownLogDir() string {
 func (e *Emitted) placement(c choice, role wideep.Role) ([]byte, error) {
 	path := filepath.Join(c.point.dirs[0], placementFile(role))
 	if _, err := os.Stat(path); err == nil {
+		if note := c.point.PlacementNote; note != "" {
+			e.notice(note)
+		}
 		return c.config.BalancerWith(role, path)
 	}
 	if b := c.config.Worker(role).Balancer; b.Slots > 0 && !b.HasAssignments {

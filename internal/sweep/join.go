@@ -2,12 +2,8 @@ package sweep
 
 import (
 	"cmp"
-	"context"
-	"path/filepath"
-	"slices"
 
 	"epbench/internal/ep"
-	"epbench/internal/wideep"
 	"epbench/internal/wideep/iterlog"
 	"epbench/internal/wideep/serving"
 )
@@ -35,85 +31,6 @@ type Serving struct {
 	Share float64 `json:"communication_share,omitempty"`
 	// NominalShare is their part at the links' nominal rates: a prediction.
 	NominalShare float64 `json:"predicted_communication_share,omitempty"`
-}
-
-func (r *Report) joinServing(ctx context.Context, root string) error {
-	runs, err := serving.Find(ctx, root)
-	if err != nil {
-		return err
-	}
-	chosen := map[*Row]iterlog.Row{}
-	for _, run := range runs {
-		for _, problem := range run.Problems {
-			r.warnf("%v", problem)
-		}
-		summaries, err := iterlog.Summarize(ctx, run)
-		if err != nil {
-			return err
-		}
-		for _, summary := range summaries {
-			for _, row := range r.rowsFor(run, summary) {
-				// Runs come in the order of their dates. One in the point's own folder is surely its.
-				if earlier, ok := chosen[row]; !ok || row.point.owns(run.Dir) || !row.point.owns(earlier.Dir) {
-					chosen[row] = summary
-				}
-			}
-		}
-	}
-	for row, summary := range chosen {
-		row.join(summary)
-	}
-	return nil
-}
-
-func (p *foundPoint) owns(dir string) bool { return slices.Contains(p.dirs, dir) }
-
-// rowsFor finds the point that a serving result belongs to. Names leave out the model and much
-// else, so it never guesses between different configs.
-func (r *Report) rowsFor(run serving.Run, summary iterlog.Row) []*Row {
-	if summary.Steps == nil && summary.Serving == nil {
-		r.warnf("%s, concurrency %d, has no serving result: %s", run.Dir, summary.Concurrency, summary.Why)
-		return nil
-	}
-	var rows []*Row
-	for _, row := range r.Gen {
-		if row.Concurrency*row.point.Point.Gen.Servers == summary.Concurrency && row.point.fits(run) {
-			rows = append(rows, row)
-		}
-	}
-	narrow := func(keep func(*foundPoint) bool) {
-		if kept := slices.DeleteFunc(slices.Clone(rows), func(row *Row) bool { return !keep(row.point) }); len(kept) > 0 {
-			rows = kept
-		}
-	}
-	narrow(func(p *foundPoint) bool { return p.owns(run.Dir) })
-	if len(rows) > 1 {
-		digest := wideep.WorkerFileDigest(filepath.Join(run.Dir, serving.GenConfigFile))
-		narrow(func(p *foundPoint) bool { return p.GenDigest == digest })
-	}
-	if len(rows) == 0 {
-		r.warnf("%s, concurrency %d, matches no point of the sweep", run.Dir, summary.Concurrency)
-		return nil
-	}
-	for _, other := range rows[1:] {
-		if other.point.Digest != rows[0].point.Digest || other.Model.Name != rows[0].Model.Name {
-			r.warnf("%s, concurrency %d, could belong to %s or to %s; move its %s into the right point's folder",
-				run.Dir, summary.Concurrency, rows[0].Dir, other.Dir, serving.PointDir(summary.Concurrency))
-			return nil
-		}
-	}
-	return rows
-}
-
-func (p *foundPoint) fits(run serving.Run) bool {
-	point, gen := p.Point, p.Point.Gen
-	sameDepth := run.MTP == serving.UnknownMTP || point.MTP == nil || *point.MTP == run.MTP
-	// A name without _ep does not say what the EP size was.
-	sameEP := run.EP == gen.EP || run.EP == run.TP
-	sameCtx := run.CtxServers == point.Ctx.Servers || point.Mode == wideep.GenOnlyNoContext
-	return p.owns(run.Dir) || sameDepth && sameEP && sameCtx &&
-		(run.ISL == 0 || run.ISL == point.ISL && run.OSL == point.OSL) && run.GenServers == gen.Servers &&
-		run.AttentionDP == gen.AttentionDP && run.TP == gen.TP && run.Batch == gen.MaxBatchSize && run.Slots == point.Slots
 }
 
 func mean(latency *serving.Latency) float64 {

@@ -18,7 +18,7 @@ type recording struct {
 	// path is absolute. digest follows the chosen layer's content, so a moved trace is the same.
 	path, digest string
 	// placements holds all layers' placements, by ranks and slots.
-	placements map[[2]int]eplb.Plan
+	placements map[[2]int]placement
 }
 
 type traceKey struct {
@@ -60,15 +60,21 @@ func loadRecording(ctx context.Context, path string, layer *int, m Model) (*reco
 		err = errors.Join(err, binary.Write(hash, binary.LittleEndian, batch.IDs))
 	}
 	path, absErr := filepath.Abs(path)
-	return &recording{t, path, fmt.Sprintf("%.6x", hash.Sum(nil)), map[[2]int]eplb.Plan{}}, errors.Join(err, absErr)
+	return &recording{t, path, fmt.Sprintf("%.6x", hash.Sum(nil)), map[[2]int]placement{}}, errors.Join(err, absErr)
 }
 
-func (r *recording) place(ranks, slots int) (plan eplb.Plan, err error) {
-	plan, ok := r.placements[[2]int{ranks, slots}]
+// placement is the experts' slots in all layers. Its note names the layers that had no load.
+type placement struct {
+	eplb.Plan
+	note string
+}
+
+func (r *recording) place(ctx context.Context, ranks, slots int) (p placement, err error) {
+	p, ok := r.placements[[2]int{ranks, slots}]
 	if !ok {
-		if plan, _, err = r.Plan(context.Background(), eplb.Spec{Ranks: ranks, Slots: slots}); err == nil {
-			r.placements[[2]int{ranks, slots}] = plan
+		if p.Plan, p.note, err = r.Plan(ctx, eplb.Spec{Ranks: ranks, Slots: slots}); err == nil {
+			r.placements[[2]int{ranks, slots}] = p
 		}
 	}
-	return plan, err
+	return p, err
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"epbench/internal/ep"
@@ -92,6 +93,10 @@ type foundPoint struct {
 	dirs  []string
 	label string
 	rows  []*Row // of the generation side, in the config's order
+	// config is read when it is first needed.
+	config func() (*wideep.Config, error)
+	// rerun marks a serving job's point whose config is that of a point of the sweep.
+	rerun bool
 }
 
 // maxTreeDepth is well beyond any layout's, and stops a search that has strayed.
@@ -148,7 +153,9 @@ func (r *Report) readPoints(root string, found *store) error {
 			continue
 		}
 		if byID[stored.ID] == nil {
-			byID[stored.ID] = &foundPoint{storedPoint: stored}
+			byID[stored.ID] = &foundPoint{storedPoint: stored, config: sync.OnceValues(func() (*wideep.Config, error) {
+				return wideep.Load(filepath.Join(dir, configFile), wideep.Site{})
+			})}
 			r.points = append(r.points, byID[stored.ID])
 		}
 		byID[stored.ID].dirs = append(byID[stored.ID].dirs, dir)
@@ -166,6 +173,7 @@ func (r *Report) readPoints(root string, found *store) error {
 		return ep.Inputf("%s holds no point of a sweep; name the work_dir of 'epbench sweep run', "+
 			"or use 'epbench iterlog' for serving results alone", root)
 	}
+	r.foldServingJobs()
 	r.labelPoints()
 	return nil
 }

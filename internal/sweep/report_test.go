@@ -174,15 +174,41 @@ func TestBudget(t *testing.T) {
 	assert.ErrorContains(t, err, "name a new folder")
 }
 
+// oneLayerTrace has a load for the first MoE layer alone, with expert 0 hot.
+func oneLayerTrace(t *testing.T) string {
+	dense := `[0` + strings.Repeat(", 0", 255) + `], `
+	return write(t, "trace.json", `{"logical_count": [`+strings.Repeat(dense, 3)+`[900`+strings.Repeat(", 50", 255)+`]]}`)
+}
+
+func TestAConfigSweptSeveralTimesIsEmittedOnce(t *testing.T) {
+	s := newSite(t)
+	for _, s.opts = range []Options{{}, {DType: ep.BF16}, {Trace: oneLayerTrace(t)}, {Routing: ep.Zipf}} {
+		require.NoError(t, s.run(RunOptions{}))
+	}
+	r := reportOf(t, "results", 0)
+	require.Len(t, r.Gen, 8)
+	emitted, err := r.Emit("chosen")
+	require.NoError(t, err)
+	assert.Equal(t, []int{1, 1}, []int{emitted.Configs, emitted.Placements})
+
+	s.opts = Options{}
+	require.NoError(t, s.run(RunOptions{}, write(t, "d.yaml", edited(t, "trtllm.sqsh", "next.sqsh")), "c.yaml"))
+	emitted, err = reportOf(t, "results", 0).Emit("both")
+	require.NoError(t, err)
+	assert.Equal(t, 2, emitted.Configs, "another image is another run")
+}
+
 func TestEmitWritesPlacements(t *testing.T) {
 	s := newSite(t)
-	s.opts.Trace = write(t, "trace.json", `{"logical_count": [[0`+strings.Repeat(", 0", 255)+`], [0`+strings.Repeat(", 0", 255)+`], [0`+
-		strings.Repeat(", 0", 255)+`], [900`+strings.Repeat(", 50", 255)+`]]}`)
+	s.opts.Trace = oneLayerTrace(t)
 	write(t, "c.yaml", edited(t, "e2e", "gen_only"))
 	require.NoError(t, s.run(RunOptions{}))
 	emitted, err := reportOf(t, "results", 0).Emit("chosen")
 	require.NoError(t, err)
 	assert.Equal(t, []int{2, 2}, []int{emitted.Configs, emitted.Placements}, "gen_only takes one concurrency a config")
+	for _, want := range []string{"no load for the model's layers 4-60", "shell scripts in work_dir", "model_path and dataset_file"} {
+		assert.Contains(t, strings.Join(emitted.Notices, "\n"), want)
+	}
 
 	files, err := wideep.Files("chosen")
 	require.NoError(t, err)

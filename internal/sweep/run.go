@@ -208,7 +208,7 @@ func (r *runner) start(ctx context.Context) (*schedule, error) {
 		if err := os.MkdirAll(point.dir, 0o777); err != nil {
 			return nil, ep.Inputf("cannot make the result folder: %w", err)
 		}
-		if err := errors.Join(ctx.Err(), point.save(point.dir, point.id, point.workDir)); err != nil {
+		if err := errors.Join(ctx.Err(), point.save(ctx, point.dir, point.id, point.workDir)); err != nil {
 			return nil, err
 		}
 	}

@@ -157,3 +157,11 @@ func TestFateNeedsResults(t *testing.T) {
 	s.finish(s.pointDir(""), pointOf(t, Options{}).Gen.Exchanges[0], ep.CUDA, 10, func(run *result.Run) { run.Results[0].Error = "row 3 differs" })
 	assert.Equal(t, ep.ExitWrong, ep.ExitCode(s.run(RunOptions{Wait: true})))
 }
+
+func TestExtraArgumentsDoNotResizeAJob(t *testing.T) {
+	s := newSite(t)
+	write(t, "c.yaml", edited(t, "--gres=gpu:4", "-N 9 -n36 --segment=9 --gpus=36 -o serve.out --time=4:00:00 --nodelist n[1-9] --exclusive"))
+	require.NoError(t, s.run(RunOptions{DryRun: true, Time: "10"}))
+	assert.Regexp(t, `(?s)--time=10\n.*--nodes=2\n.*--segment=2\n.*/slurm-%j.out\n#SBATCH --gpus-per-node=4\n#SBATCH --nodelist "n\[1-9\]"\n#SBATCH --exclusive\n\n`, s.out.String())
+	assert.Equal(t, 6, strings.Count(s.log.String(), "is for the serving job"))
+}

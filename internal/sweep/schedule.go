@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"epbench/internal/ep"
 	"epbench/internal/result"
 	"epbench/internal/slurm"
+	"epbench/internal/userfile"
 	"epbench/internal/wideep"
 )
 
@@ -141,7 +141,7 @@ func (s *scheduler) findQueued(ctx context.Context) error {
 			return err
 		}
 		// Slurm reuses ids, so the script has to match too.
-		if err != nil || status.State.Ended() || status.Script != "" && !sameFile(status.Script, filepath.Join(dir, scriptFile)) {
+		if err != nil || status.State.Ended() || status.Script != "" && !userfile.Same(status.Script, filepath.Join(dir, scriptFile)) {
 			continue
 		}
 		queued := &job{workDir: s.workDir, dir: dir, id: record.ID}
@@ -150,12 +150,6 @@ func (s *scheduler) findQueued(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func sameFile(a, b string) bool {
-	first, err := os.Stat(a)
-	second, otherErr := os.Stat(b)
-	return err == nil && otherErr == nil && os.SameFile(first, second)
 }
 
 // anyFinished reports whether one of the files is a finished run of the kind that is asked for.
@@ -200,7 +194,7 @@ func (s *scheduler) add(point *Point, id string) {
 // jobFor shares a job among the points that ask the same of Slurm at one EP size.
 func (s *scheduler) jobFor(point *Point, exchange *Exchange) *job {
 	c := point.config
-	request := c.Request(exchange.hosts())
+	request := s.request(c, exchange.hosts())
 	request.Name, request.Time = "", ""
 	key := fmt.Sprintf("%d %q", exchange.EP, [][]string{request.Args(), numaCommand(c), {c.Environment.ContainerImage}})
 	if s.byKey[key] == nil {

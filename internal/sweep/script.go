@@ -70,7 +70,7 @@ func (r *runner) script(j *job) (string, error) {
 	}
 	body.WriteString("exit \"$status\"\n")
 
-	request := j.config().Request(j.shape().hosts())
+	request := r.request(j.config(), j.shape().hosts())
 	request.LogDir, request.Time = j.dir, r.timeLimit(j)
 	if !r.features.Segment && request.Segment > 0 {
 		request.Segment = 0

@@ -1,6 +1,8 @@
 package sweep
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -35,7 +37,8 @@ var resultName = regexp.MustCompile(`^epbench_ep\d+_tokens\d+_([0-9a-f]{12})_\w+
 // IsResult reports whether a file has the name of something that a sweep or a serving job saves.
 func IsResult(path string) bool {
 	name := filepath.Base(path)
-	return resultName.MatchString(name) || name == pointFile || name == jobFile || name == serving.ResultFile
+	return resultName.MatchString(name) || serving.IsRunFile(path) ||
+		slices.Contains([]string{pointFile, configFile, jobFile, placementFile(wideep.Gen), placementFile(wideep.Ctx)}, name)
 }
 
 // stem is the path of a case's result, up to the number of the attempt.
@@ -52,6 +55,8 @@ type storedPoint struct {
 	Digest    string `json:"config_digest"`
 	GenDigest string `json:"gen_digest"`
 	Point     *Point `json:"point"`
+	// PlacementNote says what the placement files had to assume.
+	PlacementNote string `json:"placement_note,omitempty"`
 }
 
 // id tells points apart. twin counts the earlier points of a plan that are alike in all else.
@@ -66,21 +71,24 @@ func (p *Point) id(twin int) string {
 
 // Save writes what sweep report needs to know of the point into dir, which must exist. With the
 // results of GenMeasurements beside them, a serving job's folder becomes a point of a sweep.
-func (p *Point) Save(dir string) error { return p.save(dir, p.id(0), "") }
+func (p *Point) Save(ctx context.Context, dir string) error { return p.save(ctx, dir, p.id(0), "") }
 
 // save gives the config the work folder in use, so that serving results will land in the same tree.
-func (p *Point) save(dir, id, workDir string) error {
+func (p *Point) save(ctx context.Context, dir, id, workDir string) error {
+	stored := storedPoint{Schema: Schema, ID: id, Digest: p.config.Digest(), GenDigest: p.config.Gen.Digest(), Point: p}
 	config, err := p.config.Export(wideep.Changes{WorkDir: workDir})
 	if err == nil {
 		err = atomicfile.Write(filepath.Join(dir, configFile), config)
 	}
 	for _, role := range roles {
 		if err == nil {
-			err = p.savePlacement(dir, role)
+			var note string
+			note, err = p.savePlacement(ctx, dir, role)
+			stored.PlacementNote = cmp.Or(stored.PlacementNote, note)
 		}
 	}
 	if err == nil {
-		err = writeJSON(filepath.Join(dir, pointFile), storedPoint{Schema, id, p.config.Digest(), p.config.Gen.Digest(), p})
+		err = writeJSON(filepath.Join(dir, pointFile), stored)
 	}
 	if err != nil {
 		return ep.Machinef("cannot save the point in %s: %w", dir, err)
@@ -89,14 +97,14 @@ func (p *Point) save(dir, id, workDir string) error {
 }
 
 // savePlacement places the trace's experts in a role's slots, unless the config has done so.
-func (p *Point) savePlacement(dir string, role wideep.Role) error {
+func (p *Point) savePlacement(ctx context.Context, dir string, role wideep.Role) (note string, err error) {
 	w := p.config.Worker(role)
 	if p.trace == nil || w.Balancer.Slots < p.Model.Experts || w.Balancer.HasAssignments {
-		return nil
+		return "", nil
 	}
-	plan, err := p.trace.place(w.EP, w.Balancer.Slots)
+	plan, err := p.trace.place(ctx, w.EP, w.Balancer.Slots)
 	if err != nil {
-		return err
+		return "", err
 	}
 	// TensorRT-LLM wants assignments for its draft layers too. They follow the last layer.
 	for range w.Drafts() {
@@ -104,7 +112,7 @@ func (p *Point) savePlacement(dir string, role wideep.Role) error {
 		draft.Layer++
 		plan.Layers = append(slices.Clip(plan.Layers), draft)
 	}
-	return atomicfile.Write(filepath.Join(dir, placementFile(role)), plan.YAML())
+	return plan.note, atomicfile.Write(filepath.Join(dir, placementFile(role)), plan.YAML())
 }
 
 func writeJSON[T any](path string, value T) error {

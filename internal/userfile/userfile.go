@@ -47,3 +47,10 @@ func Describe(path string, err error) error {
 	}
 	return ep.Inputf("%s: %w", path, err)
 }
+
+// Same reports whether two paths lead to one file, which must exist.
+func Same(a, b string) bool {
+	first, err := os.Stat(a)
+	second, otherErr := os.Stat(b)
+	return err == nil && otherErr == nil && os.SameFile(first, second)
+}

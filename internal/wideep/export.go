@@ -19,7 +19,9 @@ type Changes struct {
 
 // Export writes the config in the spellings that submit.py takes, with comments and unknown keys
 // kept. One in the oldest schema gains the newer keys beside its own, and so suits every generation.
-func (c *Config) Export(changes Changes) ([]byte, error) {
+func (c *Config) Export(changes Changes) ([]byte, error) { return c.exported(changes).YAML() }
+
+func (c *Config) exported(changes Changes) *Config {
 	out := c.derive("")
 	out.exportRequired()
 	out.exportStrings()
@@ -27,7 +29,7 @@ func (c *Config) Export(changes Changes) ([]byte, error) {
 		changes.Concurrency = c.Benchmark.Concurrency
 	}
 	out.setConcurrency(changes.Concurrency...)
-	if changes.WorkDir != "" && changes.WorkDir != c.Environment.WorkDir {
+	if changes.WorkDir != "" && changes.WorkDir != findText(c.root(), "environment.work_dir") {
 		out.set("environment.work_dir", quoted(changes.WorkDir))
 	}
 	if changes.LogDir != "" {
@@ -36,7 +38,7 @@ func (c *Config) Export(changes Changes) ([]byte, error) {
 	for _, role := range []Role{Gen, Ctx} {
 		out.exportWorker(role, changes.BalancerFiles[role])
 	}
-	return out.YAML()
+	return out
 }
 
 // exportRequired adds the keys that submit.py has no default for.
@@ -93,13 +95,13 @@ func (c *Config) exportStrings() {
 		for _, variable := range variables {
 			words = append(words, variable.Name+"="+variable.Value)
 		}
-		return strings.Join(words, " ")
+		return joinWords(words)
 	}
 	env := c.Environment
 	if args := c.Request(1).Extra; len(args) != len(c.Slurm.ExtraArgs) {
-		c.set("slurm.extra_args", quoted(strings.Join(args, " ")))
+		c.set("slurm.extra_args", quoted(joinWords(args)))
 	}
-	join("slurm.extra_args", strings.Join(c.Slurm.ExtraArgs, " "))
+	join("slurm.extra_args", joinWords(c.Slurm.ExtraArgs))
 	join("environment.container_mount", strings.Join(env.ContainerMounts, ","))
 	join("environment.worker_env_var", words(env.WorkerEnv))
 	join("environment.ctx_worker_env_var", words(env.CtxWorkerEnv))

@@ -83,3 +83,13 @@ func TestBalancerWithKeepsTheOnlineSetting(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "num_slots: 288\nlayer_updates_per_iter: 2\ninitial_global_assignments:\n  3: [1, 0]\nother: 1\n", string(text))
 }
+
+func TestExportKeepsBlanksAndQuotesInValues(t *testing.T) {
+	c := load(t, Site{}, "A=1 B=x,y\n    C=3", `{A: "x B=1", C: 'it''s "so"', D: ""}`, "  numa_bind:", "  extra_args: ['--comment=\"a b\"', -x n1]\n  numa_bind:")
+	text, err := c.Export(Changes{})
+	require.NoError(t, err)
+	again, err := Load(save(t, string(text)), Site{})
+	require.NoError(t, err)
+	assert.Equal(t, []Setting{{Name: "A", Value: "x B=1"}, {Name: "C", Value: `it's "so"`}, {Name: "D"}}, again.Environment.WorkerEnv)
+	assert.Equal(t, []string{"--comment=a b", "-x", "n1"}, again.Slurm.ExtraArgs)
+}

@@ -7,7 +7,6 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"epbench/internal/ep"
@@ -33,7 +32,7 @@ func (c *Config) Lengths() string {
 	return fmt.Sprintf("%d-%d", c.Benchmark.InputLength, c.Benchmark.OutputLength)
 }
 
-// WorkDir is environment.work_dir as an absolute path, with a leading ~ expanded.
+// WorkDir is environment.work_dir as an absolute path.
 func (c *Config) WorkDir() (string, error) {
 	const key = "environment.work_dir"
 	dir := c.Environment.WorkDir
@@ -42,9 +41,6 @@ func (c *Config) WorkDir() (string, error) {
 	}
 	if err := c.Unfilled(key).Err(); err != nil {
 		return "", err
-	}
-	if home, err := os.UserHomeDir(); err == nil && (dir == "~" || strings.HasPrefix(dir, "~/")) {
-		dir = home + dir[1:]
 	}
 	return filepath.Abs(dir)
 }

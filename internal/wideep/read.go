@@ -154,7 +154,7 @@ func (r *reader) readBenchmark() {
 		Ratio:        r.fraction("benchmark.benchmark_ratio", 0.8),
 		InputLength:  r.integer(input, 1, 1, maxCount),
 		OutputLength: r.integer(output, 1, 1, maxCount),
-		DatasetFile:  r.text(r.eitherKey("benchmark.dataset_file", "environment.dataset_file"), ""),
+		DatasetFile:  r.path(r.eitherKey("benchmark.dataset_file", "environment.dataset_file")),
 		Env:          r.variables("benchmark.env_var"),
 	}
 	items := r.list(concurrency, splitCommasOrBlanks)
@@ -184,13 +184,13 @@ func (r *reader) readHardware() {
 
 func (r *reader) readEnvironment() {
 	r.Environment = Environment{
-		ContainerImage:    r.text("environment.container_image", ""),
-		ContainerMounts:   r.list("environment.container_mount", splitCommas),
-		ModelPath:         r.text("environment.model_path", ""),
-		WorkDir:           r.text("environment.work_dir", ""),
-		LogDir:            r.text("environment.log_dir", ""),
-		Repo:              r.text("environment.trtllm_repo", ""),
-		WheelPath:         r.text("environment.trtllm_wheel_path", ""),
+		ContainerImage:    r.path("environment.container_image"),
+		ContainerMounts:   r.mounts("environment.container_mount"),
+		ModelPath:         r.path("environment.model_path"),
+		WorkDir:           r.path("environment.work_dir"),
+		LogDir:            r.path("environment.log_dir"),
+		Repo:              r.path("environment.trtllm_repo"),
+		WheelPath:         r.path("environment.trtllm_wheel_path"),
 		CUDAArchitectures: r.text("environment.cuda_architectures", ""),
 		BuildWheel:        r.boolean("environment.build_wheel", false),
 		WorkerEnv:         r.variables("environment.worker_env_var"),
@@ -258,17 +258,19 @@ const unknownKey = "not a key that epbench knows; it is kept, but has no effect 
 
 // noticeUnknownKeys catches misspelt keys. Metadata and the workers' own keys are open-ended.
 func (r *reader) noticeUnknownKeys() {
-	for _, name := range []string{"slurm", "benchmark", "sequence", "hardware", "environment", "profiling", "accuracy", "worker_config"} {
-		section := r.mapping(name)
-		if section == nil {
-			continue
-		}
+	notice := func(prefix string, section *yaml.Node) {
 		for pair := range slices.Chunk(section.Content, 2) {
-			if key := name + "." + pair[0].Value; !r.asked[key] && len(r.Notices) < maxNotices {
+			if key := prefix + pair[0].Value; !r.asked[key] && len(r.Notices) < maxNotices {
 				r.noticef(key, unknownKey)
 			}
 		}
 	}
+	for _, name := range []string{"slurm", "benchmark", "sequence", "hardware", "environment", "profiling", "accuracy", "worker_config"} {
+		if section := r.mapping(name); section != nil {
+			notice(name+".", section)
+		}
+	}
+	notice("", r.root())
 }
 
 const maxNotices = 100

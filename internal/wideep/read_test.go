@@ -68,7 +68,8 @@ func TestLoadReadsYAMLAsPythonDoes(t *testing.T) {
 	assert.Equal(t, Balancer{Slots: 288, LayerUpdatesPerIter: 2}, c.Gen.Balancer)
 	assert.Equal(t, []int{2, 2, 2}, []int{c.Ctx.TP, c.Ctx.MaxBatchSize, c.Ctx.MTP}, "merged, own and aliased keys")
 	assert.Equal(t, "ctx2_gen1_dep16_batch32_eplb288_mtp2", c.Name())
-	assert.Empty(t, c.Notices)
+	require.Len(t, c.Notices, 1)
+	assert.Equal(t, "team_notes", c.Notices[0].Key)
 
 	ctx, err := c.Ctx.YAML()
 	require.NoError(t, err)
@@ -162,7 +163,7 @@ func TestFaultsNameTheCause(t *testing.T) {
 func TestNotices(t *testing.T) {
 	c := load(t, Site{}, "  num_gen_servers: 1\n", "  num_gen_servers: 1\n  num_gen_servers: 3\n  compact_paking: true\n")
 	assert.Equal(t, 3, c.Hardware.GenServers)
-	require.Len(t, c.Notices, 2)
+	require.Len(t, c.Notices, 3)
 	assert.Contains(t, c.Notices[0].String(), ":18: num_gen_servers: also given on line 17")
 	assert.Contains(t, c.Notices[1].String(), ":19: hardware.compact_paking: not a key")
 }
@@ -200,4 +201,36 @@ func FuzzLoad(f *testing.F) {
 			require.Equal(t, point.Name(), again.Name())
 		}
 	})
+}
+
+func TestPathsExpandHomeAndNothingElse(t *testing.T) {
+	t.Setenv("HOME", "/home/me")
+	c := load(t, Site{}, "<model_path>", "~/model", "<container_mount>", "~/model:~/model:ro,/a~:/b", "/results", "${SCRATCH}/results")
+	assert.Equal(t, "/home/me/model", c.Environment.ModelPath)
+	assert.Equal(t, []string{"/home/me/model:/home/me/model:ro", "/a~:/b"}, c.Environment.ContainerMounts)
+	assert.Equal(t, "${SCRATCH}/results", c.Environment.WorkDir)
+	require.NotEmpty(t, c.Notices)
+	assert.Contains(t, c.Notices[0].Message, "${SCRATCH} is taken as it stands")
+}
+
+func TestDeparture(t *testing.T) {
+	base := load(t, Site{})
+	for want, edits := range map[string][]string{
+		"":                                {"<model_path>", "/model", "64 1075", "64", "batch #", "other #", "updates_per_iter: 2", "updates_per_iter: 2\n        initial_global_assignments: {3: [0]}"},
+		"environment.worker_env_var":      {"A=1", "A=2"},
+		"worker_config.gen.future_option": {"    future_option: on\n", ""},
+		"profiling":                       {"hardware:", "profiling: {nsys_on: true}\nhardware:"},
+		Gen.Key(balancerKey) + ".layer_updates_per_iter": {"updates_per_iter: 2", "updates_per_iter: 0"},
+	} {
+		assert.Equal(t, want, load(t, Site{}, edits...).Departure(base))
+	}
+	assert.Equal(t, "environment.model_path", load(t, Site{}, "<model_path>", "/a").Departure(load(t, Site{}, "<model_path>", "/b")))
+}
+
+func TestMisspeltSectionsAndSlotsGetANotice(t *testing.T) {
+	var keys []string
+	for _, notice := range load(t, Site{}, "hardware:", "profile: {nsys_on: true}\nhardware:", "num_slots", "num_slot").Notices {
+		keys = append(keys, notice.Key)
+	}
+	assert.ElementsMatch(t, []string{"team_notes", "profile", Gen.Key(balancerKey)}, keys)
 }

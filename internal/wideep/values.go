@@ -3,6 +3,7 @@ package wideep
 import (
 	"fmt"
 	"math"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -111,6 +112,39 @@ func (r *reader) text(key, fallback string) string {
 	return fallback
 }
 
+// path reads the name of a file or folder. Of all that a shell would expand, only ~ is.
+func (r *reader) path(key string) string { return r.pathOf(key, r.text(key, "")) }
+
+var shellVariable = regexp.MustCompile(`\$(\{\w+\}|[A-Z_]{2,})`)
+
+func (r *reader) pathOf(key, text string) string {
+	if variable := shellVariable.FindString(text); variable != "" {
+		r.noticef(key, "%s is taken as it stands, not as a variable; write out its value", variable)
+	}
+	return ExpandHome(text)
+}
+
+// ExpandHome replaces a path's leading ~ with the user's home folder.
+func ExpandHome(path string) string {
+	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
+		return home + path[1:]
+	}
+	return path
+}
+
+// mounts reads SRC:DST[:FLAGS] entries.
+func (r *reader) mounts(key string) []string {
+	mounts := r.list(key, splitCommas)
+	for i, mount := range mounts {
+		parts := strings.Split(mount, ":")
+		for j := range parts {
+			parts[j] = r.pathOf(key, parts[j])
+		}
+		mounts[i] = strings.Join(parts, ":")
+	}
+	return mounts
+}
+
 func (r *reader) textOf(key string, node *yaml.Node) string {
 	text := strings.TrimSpace(node.Value)
 	switch {
@@ -216,6 +250,21 @@ func splitWords(text string) []string {
 		words[i] = quotedPart.ReplaceAllString(words[i], "$1$2")
 	}
 	return words
+}
+
+// joinWords is the reverse of splitWords.
+func joinWords(words []string) string {
+	words = slices.Clone(words)
+	for i, word := range words {
+		if strings.ContainsAny(word, " \t\"'") {
+			name := word[:strings.IndexAny(word, "= \t\"'")]
+			if strings.HasPrefix(word, name+"=") {
+				name += "="
+			}
+			words[i] = name + `"` + strings.ReplaceAll(word[len(name):], `"`, `"'"'"`) + `"`
+		}
+	}
+	return strings.Join(words, " ")
 }
 
 func splitCommas(text string) (items []string) {

@@ -101,6 +101,9 @@ func (r *reader) readBalancer(role Role) (b Balancer) {
 		b = r.readBalancerFile(key)
 	default:
 		b = r.balancerAt(key + ".")
+		if len(node.Content) > 0 && !r.Has(key+".num_slots") && (role == Ctx || !r.Has(legacySlotsKey)) {
+			r.noticef(key, "has no num_slots, so it is taken as no balancer")
+		}
 	}
 	if role == Gen {
 		legacy := r.integer(legacySlotsKey, 0, 0, ep.MaxSlots)
@@ -124,7 +127,7 @@ func (r *reader) balancerAt(prefix string) Balancer {
 // readBalancerFile looks for a relative path in the current folder, as submit.py does, and then
 // beside the config.
 func (r *reader) readBalancerFile(key string) Balancer {
-	path := r.text(key, "")
+	path := r.path(key)
 	if path == "" {
 		return Balancer{}
 	}

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 
+	"epbench/internal/ep"
 	"epbench/internal/userfile"
 )
 
@@ -42,6 +43,9 @@ func SaveIterations(ctx context.Context, rows []Row) error {
 }
 
 func (d *digest) save(ctx context.Context, concurrencies map[batch][]int) error {
+	if info, err := os.Stat(d.path); err == nil && !info.Mode().IsRegular() {
+		return ep.Inputf("--save-iterations reads a log twice, which %s does not allow; save it to a file first", d.path)
+	}
 	path := strings.TrimSuffix(d.path, ".gz")
 	if ext := filepath.Ext(path); ext == ".txt" || ext == ".log" {
 		path = strings.TrimSuffix(path, ext)

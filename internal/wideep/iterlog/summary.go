@@ -210,6 +210,9 @@ func (r *Row) addThroughput(given float64) {
 	default:
 		r.notef("no throughput: no result gives the acceptance at MTP depth %d; give --acceptance", r.Shape.MTP)
 	}
+	if most := 1 + r.Shape.MTP; s.Acceptance > float64(most) {
+		r.notef("%v tokens an iteration is more than the %d that MTP depth %d allows", s.Acceptance, most, r.Shape.MTP)
+	}
 	if s.seconds >= 1e-9 {
 		s.PerUser = s.Acceptance / s.seconds
 	}

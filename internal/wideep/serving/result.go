@@ -14,7 +14,8 @@ const maxResultBytes = 512 << 20
 
 // Result is what the benchmark client measured at one concurrency.
 type Result struct {
-	Source            string  `json:"source"` // the file that it came from
+	Source            string  `json:"source"`          // the file that it came from
+	Model             string  `json:"model,omitempty"` // as the client named it; a bench log does not say
 	Requests          int     `json:"requests"`
 	Completed         int     `json:"completed"`
 	DurationS         float64 `json:"duration_s"`
@@ -102,5 +103,7 @@ func ReadResult(path string) (*Result, error) {
 			return nil, ep.Inputf("%s: has no number %q, so it is not a result of benchmark_serving", path, key)
 		}
 	}
-	return found.result(path), nil
+	result := found.result(path)
+	_ = json.Unmarshal(fields["model_id"], &result.Model) // not every version has it
+	return result, nil
 }

@@ -24,6 +24,8 @@ const (
 	BenchLogFile     = "bench.log"
 	LogsDir          = "logs"
 	ResultFile       = "result.json" // in PointDir
+	// SubmittedConfigFile is the whole config. Only epbench submit saves it.
+	SubmittedConfigFile = "submitted_config.yaml"
 )
 
 // PointDir names the folder of a run that holds one concurrency. epbench submit adds ".failed" to
@@ -45,6 +47,13 @@ var (
 	workerLogPattern = regexp.MustCompile(`(?i)^(\d+_)?output_(gen_\d+|workers)\.log(\.gz)?$`)
 	benchLogPattern  = regexp.MustCompile(`^(\d+_)?bench(mark)?\.log(\.gz)?$`)
 )
+
+// IsRunFile reports whether a file has the name of one that is read from a run directory.
+func IsRunFile(path string) bool {
+	name := filepath.Base(path)
+	return slices.Contains([]string{GenConfigFile, ServerConfigFile, SubmittedConfigFile, ResultFile}, name) ||
+		iterLogPattern.MatchString(name) || workerLogPattern.MatchString(name) || benchLogPattern.MatchString(name)
+}
 
 // Run is one serving job's directory.
 type Run struct {
