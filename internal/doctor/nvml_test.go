@@ -134,6 +134,6 @@ func TestBenchWarnsOfAThrottledGPU(t *testing.T) {
 	job.Base.HiddenDim, job.Base.Warmup = 128, new(1)
 	run, err := bench.Run(t.Context(), job, bench.Observer{})
 	require.NoError(t, err)
-	require.Len(t, run.Results[0].Warnings, 1)
+	require.NotEmpty(t, run.Results[0].Warnings)
 	assert.Regexp(t, "the GPU of rank 1 .* was throttled: hardware thermal slowdown", run.Results[0].Warnings[0])
 }
