@@ -1,7 +1,9 @@
 package submit
 
 import (
+	"cmp"
 	"math"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,6 +20,7 @@ func (j *job) check() {
 	j.checkBenchmark()
 	j.checkInstall()
 	j.checkSite()
+	j.checkMounts()
 	j.checkServers()
 	if j.Accuracy.Enabled {
 		j.checkAccuracy()
@@ -131,6 +134,24 @@ func (j *job) checkSite() {
 		j.faultf("hardware", "--lock-clocks must know the GPUs; give --gpu or set GPU_TYPE")
 	case j.GPU.GraphicsClockMHz == 0:
 		j.faultf("hardware", "--lock-clocks has no figures for %s; leave the flag out", j.GPU.Name)
+	}
+}
+
+// checkMounts only gives notice, since the image or the site's own mounts may supply a path.
+func (j *job) checkMounts() {
+	env := j.Environment
+	if env.ContainerImage == "" {
+		return
+	}
+	for _, path := range []string{env.ModelPath, j.Benchmark.DatasetFile, cmp.Or(env.WheelPath, env.Repo)} {
+		holds := func(mount string) bool {
+			parts := strings.Split(mount, ":")
+			inside, err := filepath.Rel(parts[min(1, len(parts)-1)], path)
+			return err == nil && filepath.IsLocal(inside)
+		}
+		if filepath.IsAbs(path) && !slices.ContainsFunc(env.ContainerMounts, holds) {
+			j.noticef("environment.container_mount", "does not show %s in the container; add it, unless the image has it", path)
+		}
 	}
 }
 

@@ -104,7 +104,7 @@ func TestGivesNoticeOfSettingsWithoutEffect(t *testing.T) {
 		"hardware.num_ctx_servers":         {"benchmark.mode": "gen_only_no_context"},
 		"environment.container_image":      {"environment.container_image": ""},
 		"environment.cuda_architectures":   {"environment.cuda_architectures": "90"},
-		"environment.trtllm_repo":          {"environment.trtllm_wheel_path": "/a.whl", "environment.trtllm_repo": "<trtllm_repo>"},
+		"environment.trtllm_repo":          {"environment.trtllm_wheel_path": "a.whl", "environment.trtllm_repo": "<trtllm_repo>"},
 		"environment.worker_env_var":       {"environment.worker_env_var": "CUDA_VISIBLE_DEVICES=0"},
 		"environment.gen_worker_env_var":   {"benchmark.mode": "gen_only", "environment.gen_worker_env_var": queueSizeVariable + "=1"},
 		"worker_config.gen.print_iter_log": {"worker_config.gen.print_iter_log": nil},
@@ -236,5 +236,18 @@ func TestSamplesPassOnceTheirPlaceholdersAreFilled(t *testing.T) {
 			require.NoError(t, err)
 			shellcheck(t, out)
 		})
+	}
+}
+
+func TestAPathThatIsNotMountedGetsANotice(t *testing.T) {
+	s := newSite(t)
+	for mounts, want := range map[string]int{"/a:/data:ro,/m": 0, "/data:/a,/m:/m": 1, "/dat:/dat,/m/model2": 2} {
+		c, err := wideep.Load(s.config(t, "c.yaml", settings{
+			"environment.container_mount": mounts, "environment.model_path": "/m/model", "benchmark.dataset_file": "/data/d.json",
+		}), wideep.Site{})
+		require.NoError(t, err)
+		_, notices, err := newJob(t.Context(), c, Options{}, slurm.Features{Containers: true})
+		require.NoError(t, err)
+		assert.Equal(t, want, strings.Count(notices.Error(), "does not show"), mounts)
 	}
 }
