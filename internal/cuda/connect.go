@@ -152,7 +152,7 @@ func (w *window) connectNCCL(ctx context.Context) error {
 	}
 	signals, railOnly := C.int(b.group.Size()*C.EP_STEPS), flag(b.railOnly[shapeOf(w.spec.Setup.Case)])
 	if err := b.nccl.finish(ctx, C.ep_nccl_window_connect(b.nccl.comm, native, signals, railOnly)); err != nil {
-		return err
+		return fmt.Errorf("connecting GIN (--kernel-type InterNodeV1LL,NCCL --transport sendrecv needs none): %w", err)
 	}
 	err = check(C.ep_nccl_window_publish(native, b.rank, &address))
 	w.args.network = address

@@ -77,7 +77,7 @@ func ginName(kind C.int) string {
 	if kind == 0 {
 		return ""
 	}
-	return cmp.Or(map[C.int]string{2: "proxy", 3: "GDAKI", 4: "GPI", 5: "EFA GDA"}[kind], fmt.Sprint(kind))
+	return cmp.Or(map[C.int]string{2: "proxy", 3: "GDAKI", 4: "GPI", 5: setup.GINWithoutOrder}[kind], fmt.Sprint(kind))
 }
 
 // finish waits for a call that NCCL carries on in the background.

@@ -7,6 +7,7 @@ package cuda
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -27,6 +28,10 @@ const (
 
 	queuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS"
 	ncclVariable   = "EPBENCH_NCCL"
+
+	// NCCL remembers a graph's buffers by address for a while after the graph has gone, and the next
+	// case's window may get the same address.
+	registerVariable = "NCCL_GRAPH_REGISTER"
 
 	// oldestNCCL has the communicators that do not block, with their early faults mended.
 	oldestNCCL = 21903
@@ -116,6 +121,8 @@ var loadNCCL = sync.OnceValue(func() NCCL {
 		info.NoHostAPI = "this binary was built without NCCL: set NCCL_HOME and build it again"
 	case err != nil:
 		info.NoHostAPI = fmt.Sprintf("NCCL cannot be loaded (%v): set %s to the path of libnccl.so.2", err, ncclVariable)
+	case cmp.Or(os.Getenv(registerVariable), "0") != "0" || os.Setenv(registerVariable, "0") != nil:
+		info.NoHostAPI = registerVariable + " would let NCCL use a freed window: unset it"
 	case library.library_version < oldestNCCL:
 		info.NoHostAPI = fmt.Sprintf("%s is NCCL %s: set %s to the path of %s or later", info.Path, info.Library, ncclVariable, ncclVersion(oldestNCCL))
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"epbench/internal/bench"
+	"epbench/internal/cluster"
 	"epbench/internal/ep"
 	"epbench/internal/host"
 	"epbench/internal/report"
@@ -98,7 +99,11 @@ func Run(ctx context.Context, request bench.Request, o Options) (*Report, error)
 		return found, err
 	}
 	failed.Error = err.Error()
-	return found, fmt.Errorf("%w\nRepeat it with:\n  %s", err, failed.Repeat)
+	how := "Repeat it with"
+	if launcher := found.System.Launcher; launcher != cluster.Threads {
+		how = fmt.Sprintf("Repeat it on the same nodes, started the same way (%s), with", launcher)
+	}
+	return found, fmt.Errorf("%w\n%s:\n  %s", err, how, failed.Repeat)
 }
 
 // soak runs bursts of rounds with no barrier between them, and after each one round that is checked

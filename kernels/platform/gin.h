@@ -16,7 +16,9 @@ namespace EP_NAMESPACE {
 // Only operations on one context are ordered, and each context has its own signals. So a pair of
 // ranks keeps to one, which both ends can work out. Different contexts may use different NICs.
 EP_DEVICE ncclGin gin_between(const ep_gin_state& net, uint32_t peer) {
-  return ncclGin(net.comm, (net.comm.rank + peer) % net.comm.ginContextCount);
+  // Scrambled, since on a rail the sum steps by whole nodes and would always pick the same one.
+  const uint32_t pair = (net.comm.rank + peer) * 0x9e3779b1u >> 16;
+  return ncclGin(net.comm, pair % net.comm.ginContextCount);
 }
 
 EP_GIN_CALL void gin_put_bytes(const ep_gin_state& net, uint32_t peer, int64_t to, int64_t from,

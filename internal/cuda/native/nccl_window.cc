@@ -27,9 +27,10 @@ ep_cuda_error ep_nccl_window_allocate(size_t bytes, ep_nccl_window** out, uintpt
   return nullptr;
 }
 
+// Not for NCCL's symmetric collectives, whose set-up asks more of the network than these kernels do.
 ep_cuda_error ep_nccl_window_register(ep_nccl_comm* comm, ep_nccl_window* window) {
   return EP_NCCL_START(comm, ncclCommWindowRegister, comm->handle, window->memory, window->bytes,
-                       &window->state.window, NCCL_WIN_COLL_SYMMETRIC);
+                       &window->state.window, NCCL_WIN_DEFAULT);
 }
 
 ep_cuda_error ep_nccl_window_peer(ep_nccl_window* window, int peer, uintptr_t* address) {
@@ -46,7 +47,7 @@ ep_cuda_error ep_nccl_window_connect(ep_nccl_comm* comm, ep_nccl_window* window,
   ncclDevCommRequirements_t needs = NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER;
   needs.ginConnectionType = rail_only ? NCCL_GIN_CONNECTION_RAIL : NCCL_GIN_CONNECTION_FULL;
   needs.ginSignalCount = signals;
-  needs.ginContextCount = 1;  // NCCL rounds this up to one for each NIC
+  needs.ginContextCount = 4;  // NCCL deals them out among a GPU's NICs
   needs.ginVaSignalsRequired = false;
   return EP_NCCL_START(comm, ncclDevCommCreate, comm->handle, &needs, &window->state.comm);
 }

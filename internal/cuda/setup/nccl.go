@@ -9,6 +9,9 @@ import (
 
 const ginNeeds = "GIN needs ConnectX-4 or later NICs with GPUDirect RDMA, and NCCL_DEBUG=INFO shows what NCCL found"
 
+// GINWithoutOrder names the kind of GIN that lacks strong signals.
+const GINWithoutOrder = "EFA GDA"
+
 // lacking returns the first rank's reason, and names the rank unless all have the same one.
 func (m Machine) lacking(reason func(Rank) string) error {
 	first := slices.IndexFunc(m.Ranks, func(r Rank) bool { return reason(r) != "" })
@@ -84,6 +87,8 @@ func useGIN(c ep.Case, nccl NCCL, choice *Choice) error {
 	// A forwarder has its origin's place in its node, which is a rail only if the nodes are the teams.
 	choice.RailOnly = c.KernelType.TwoHop() && c.NodeSizes.Even() && c.NodeSizes[0] == nccl.Team && nccl.RailGIN != ""
 	switch {
+	case nccl.GIN == GINWithoutOrder || nccl.RailGIN == GINWithoutOrder:
+		return ep.Unsupportedf("GIN type %s has no signal that follows earlier puts: set NCCL_GIN_TYPE=2 for the proxy", GINWithoutOrder)
 	case choice.RailOnly:
 		choice.Notes = append(choice.Notes, fmt.Sprintf("GIN type %s, rail connections", nccl.RailGIN))
 	case nccl.GIN != "":

@@ -97,7 +97,11 @@ func TestTransports(t *testing.T) {
 		"no GIN":                  {on: hosts(2, 2).with(NCCL{}), c: caseOn(ep.InterNodeV1, 2, 2), says: "InterNodeV1LL and NCCL need no GIN"},
 		"no GIN, V1LL":            {on: hosts(2, 2).with(NCCL{}), c: caseOn(ep.InterNodeV1LL, 2, 2), chosen: "ipc sendrecv", says: "a fallback, since"},
 		"old NCCL, V1LL":          {on: hosts(2, 2).each(oldNCCL), c: caseOn(ep.InterNodeV1LL, 2, 2), chosen: "ipc sendrecv", says: "NCCL is old"},
-		"uneven hosts":            {on: hosts(4, 2), c: caseOn(ep.InterNode, 2, 2, 2), chosen: "lsa gin"},
+		"no strong signals, V1LL": {
+			on: hosts(2, 2).with(NCCL{DeviceAPI: true, Team: 2, GIN: GINWithoutOrder}), c: caseOn(ep.InterNodeV1LL, 2, 2),
+			chosen: "ipc sendrecv", says: "NCCL_GIN_TYPE=2",
+		},
+		"uneven hosts": {on: hosts(4, 2), c: caseOn(ep.InterNode, 2, 2, 2), chosen: "lsa gin"},
 		"node beyond its team": {
 			on: hosts(4, 2).with(NCCL{DeviceAPI: true, Team: 2, GIN: "proxy"}), c: caseOn(ep.InterNode, 4, 2), says: "--ranks-per-node 2",
 		},

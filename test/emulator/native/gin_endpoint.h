@@ -15,7 +15,7 @@ struct ncclWindow_vidmem {
 
 namespace emulator {
 
-// NCCL gives a context to each NIC, whatever was asked for.
+// The number asked for is only a hint, so this is another.
 constexpr uint32_t kGinContexts = 3;
 
 // One rank's end of the network.

@@ -29,7 +29,7 @@ struct ncclConfig_t {
 };
 
 #define NCCL_CONFIG_INITIALIZER ncclConfig_t()
-#define NCCL_WIN_COLL_SYMMETRIC 1
+#define NCCL_WIN_DEFAULT 0
 
 extern "C" {
 ncclResult_t ncclGetVersion(int* version);

@@ -80,8 +80,8 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* address, size_t bytes
     if (!ready(comm).has_device_api()) return void(*out = nullptr);
     const Allocation& memory = allocation_at(address, Allocation::kNccl);
     require(memory.device == comm->device && bytes <= memory.bytes && bytes % kWindowAlignment == 0 &&
-                flags == NCCL_WIN_COLL_SYMMETRIC,
-            ncclInvalidArgument, "the window must be symmetric, whole pages of the communicator's device");
+                flags == NCCL_WIN_DEFAULT,
+            ncclInvalidArgument, "the window must be whole pages of the communicator's device");
     Window* const window = new Window;
     window->comm = comm, window->bytes = bytes, window->own = resolve(address, bytes).allocation;
     comm->start([=] { window->segments = share(*comm, *window->own->segment); },
