@@ -64,7 +64,9 @@ func (s Source) Runner(sanitizer Sanitizer) (string, error) {
 }
 
 // Engine builds the scheduler and the network, as an object file.
-func (s Source) Engine() (string, error) { return s.Compile("test/emulator/native/engine.cc", "-O2", "-c") }
+func (s Source) Engine() (string, error) {
+	return s.Compile("test/emulator/native/engine.cc", "-O2", "-c")
+}
 
 // Module builds this copy's kernels alone, as a library that the stand-in runtime can load.
 func (s Source) Module() (string, error) {
