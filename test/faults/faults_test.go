@@ -3,7 +3,10 @@
 package faults
 
 import (
+	"fmt"
+
 	"epbench/internal/ep"
+	"epbench/internal/rounds"
 	"epbench/test/emulator"
 )
 
@@ -23,6 +26,17 @@ const (
 
 func asItIs(*emulator.Trial)   {}
 func pushed(t *emulator.Trial) { t.ZeroCopy = false }
+
+// vastAndNearlyEmpty gives the flags of a case with room for 4 GiB of rows from each rank. Round 2 of
+// --verify draws its own token counts, up to that room, so the seed is one for which it draws none.
+func vastAndNearlyEmpty() string {
+	c := emulator.NewTrial(ep.IntraNodeLL, oneNode, 2).Case
+	c.MaxTokens = 300000
+	for c.Seed = 1; len(rounds.Awkward(c, 2).Traffic.Moves) > 0; {
+		c.Seed++
+	}
+	return fmt.Sprintf("--kernel-type IntraNodeLL --hidden-dim 7168 --max-tokens %d --tokens-per-rank 2,2 --seed %d", c.MaxTokens, c.Seed)
+}
 
 var faults = []fault{
 	{
@@ -91,7 +105,7 @@ var faults = []fault{
 		// The second rank's segment starts beyond 2^32, and only its first rows are used.
 		"a 32-bit offset",
 		patch{"kernels/stages/address.h", `(int64_t(segment) * segment_rows + row)`, `(segment * segment_rows + row)`},
-		[]catcher{verified{"--kernel-type IntraNodeLL --hidden-dim 7168 --max-tokens 300000 --tokens-per-rank 2,2", "MEMORY_MB=80000", dispatch}},
+		[]catcher{verified{vastAndNearlyEmpty(), "MEMORY_MB=80000", dispatch}},
 	},
 	{
 		"a partial sum left out",
