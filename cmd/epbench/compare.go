@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"io"
 
 	"github.com/spf13/cobra"
 
@@ -42,15 +41,10 @@ folder of 5 runs or more: samples within a run are not independent, so one run o
 			if err != nil {
 				return err
 			}
-			if format == report.FormatJSON {
-				err = report.WriteJSON(cmd.OutOrStdout(), comparison)
-			} else {
-				_, err = io.WriteString(cmd.OutOrStdout(), comparison.String())
-			}
-			return errors.Join(comparison.Err(), err)
+			return errors.Join(comparison.Err(), writeTableOrJSON(cmd, format, comparison))
 		},
 	}
-	choiceFlag(cmd, &format, "format", []report.Format{report.FormatTable, report.FormatJSON}, "what to print")
+	tableOrJSONFlag(cmd, &format)
 	cmd.Flags().Func("fail-over", "exit 1 if a time is significantly slower, by this `percentage` or more, such as 5%", func(text string) error {
 		fraction, err := compare.ParsePercent(text)
 		failOver = &fraction

@@ -68,12 +68,21 @@ func (f *profileFlags) checkedRequest(cmd *cobra.Command) bench.Request {
 	if request.Base.GraphReplayIters != 1 {
 		request.Notices = append(request.Notices, "--graph-replay-iters has no effect: profile launches each round by itself, and --iters counts them")
 	}
-	if request.Base.Iters > profile.MostRounds {
-		request.Rejected = ep.Inputf("--iters %d: a trace holds at most %d rounds", request.Base.Iters, profile.MostRounds)
-	} else if launch, err := cluster.Detect(os.Getenv); err == nil && launch.Rank == 0 {
-		request.Rejected = f.traceError(atomicfile.Check(f.trace))
-	}
+	request.Rejected = cmp.Or(request.Rejected, f.check())
 	return request
+}
+
+func (f *profileFlags) check() error {
+	if f.Base.Iters > profile.MostRounds {
+		return ep.Inputf("--iters %d: a trace holds at most %d rounds", f.Base.Iters, profile.MostRounds)
+	}
+	if f.trace == "-" {
+		return ep.Inputf("--trace -: standard output holds the tables; name a file")
+	}
+	if launch, err := cluster.Detect(os.Getenv); err == nil && launch.Rank == 0 {
+		return f.traceError(atomicfile.Check(f.trace))
+	}
+	return nil
 }
 
 func (f *profileFlags) traceError(err error) error {

@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"epbench/internal/ep"
 	"epbench/internal/userfile"
@@ -98,6 +99,7 @@ func parse(data []byte) (Run, error) {
 	// The schema comes first: another one's fields may have other types.
 	var head struct {
 		Schema  int             `json:"schema"`
+		Started json.RawMessage `json:"started"`
 		Results json.RawMessage `json:"results"`
 	}
 	if err := json.Unmarshal(data, &head); err != nil {
@@ -108,6 +110,8 @@ func parse(data []byte) (Run, error) {
 		return Run{}, fmt.Errorf("schema %d is newer than this epbench reads (%d); upgrade epbench", head.Schema, Schema)
 	case head.Schema < 1 || head.Results == nil:
 		return Run{}, errors.New(`not a benchmark result, as it lacks "schema" or "results"; ` + howToMake)
+	case head.Started != nil && new(time.Time).UnmarshalJSON(head.Started) != nil:
+		return Run{}, errors.New(`started must be a time such as "2026-01-31T09:30:00Z"`)
 	}
 	var run Run
 	if err := json.Unmarshal(data, &run); err != nil {

@@ -79,6 +79,8 @@ func TestLoadNamesWhatIsWrong(t *testing.T) {
 		{"{\n\"schema\": 1,\n}", "line 3: not valid JSON"},
 		{`{"hidden_size": 7168}`, "not a benchmark result"},
 		{`{"schema": 2, "results": 7}`, "schema 2 is newer"},
+		{`{"schema": 1, "started": "2026-01-31 09:30", "results": []}`, "started must be a time"},
+		{`{"schema": 1, "started": 1769851800, "results": []}`, "started must be a time"},
 		{`{"schema": 1, "results": []}`, "system.backend is missing"},
 		{edit(`"schema": 1`, `"schema": "1"`), "line 2: schema must be a whole number, not string"},
 		{edit(`"median_us": `, `"median_us": true, "x": `), "results.dispatch.median_us must be a number, not bool"},
