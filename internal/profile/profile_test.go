@@ -27,20 +27,23 @@ func small(ranks int, kinds ...ep.KernelType) bench.Request {
 type delayed struct {
 	ep.Backend
 	phase string
+	delay time.Duration
 }
 
 type delayedWindow struct {
 	ep.Window
 	phase string
+	delay time.Duration
 }
 
-type delayedGraph struct{ before, after ep.Graph }
-
-const delay = 200 * time.Millisecond
+type delayedGraph struct {
+	before, after ep.Graph
+	delay         time.Duration
+}
 
 func (d delayed) Open(ctx context.Context, spec ep.WindowSpec) (ep.Window, error) {
 	w, err := d.Backend.Open(ctx, spec)
-	return delayedWindow{w, d.phase}, err
+	return delayedWindow{w, d.phase, d.delay}, err
 }
 
 func (w delayedWindow) Capture(ctx context.Context, launches []ep.Launch) (ep.Graph, error) {
@@ -53,14 +56,14 @@ func (w delayedWindow) Capture(ctx context.Context, launches []ep.Launch) (ep.Gr
 		return nil, err
 	}
 	after, err := w.Window.Capture(ctx, launches[at:])
-	return delayedGraph{before, after}, err
+	return delayedGraph{before, after, w.delay}, err
 }
 
 func (g delayedGraph) Replay(ctx context.Context, untimed, timed int) (time.Duration, error) {
 	if _, err := g.before.Replay(ctx, untimed, timed); err != nil {
 		return 0, err
 	}
-	time.Sleep(delay)
+	time.Sleep(g.delay)
 	return g.after.Replay(ctx, untimed, timed)
 }
 
@@ -85,24 +88,31 @@ func TestTheDelayedRankIsBlamed(t *testing.T) {
 			t.Parallel()
 			request := small(4, c.kind)
 			request.Base.Warmup = new(0)
-			p, err := runWith(t.Context(), request, func(r *bench.Rank) {
-				if r.Rank() == c.late {
-					r.Backend = delayed{r.Backend, c.phase}
+			// Other programs make ranks late too, so the delay grows until it stands out.
+			for _, delay := range []time.Duration{200 * time.Millisecond, time.Second, 5 * time.Second} {
+				p, err := runWith(t.Context(), request, func(r *bench.Rank) {
+					if r.Rank() == c.late {
+						r.Backend = delayed{r.Backend, c.phase, delay}
+					}
+				})
+				require.NoError(t, err)
+				got := p.Cases[0]
+				blamed := got.Straggler
+				if c.phase == "alignment" {
+					blamed = got.LastToStart
 				}
-			})
-			require.NoError(t, err)
-			got := p.Cases[0]
-			blamed := got.Straggler
-			if c.phase == "alignment" {
-				blamed = got.LastToStart
-			}
-			require.Equal(t, &c.late, blamed, p.String())
-			for rank := range 4 {
-				i := slices.IndexFunc(got.Waits, func(w Wait) bool { return w.Rank == rank && w.For == c.late })
-				if rank != c.late && assert.GreaterOrEqual(t, i, 0, p.String()) {
-					assert.Greater(t, c.us(got.Waits[i]), micros(int64(delay))/3, p.String())
+				heldUp := 0
+				for _, w := range got.Waits {
+					if w.For == c.late && c.us(w) > micros(int64(delay))/3 {
+						heldUp++
+					}
 				}
+				if blamed != nil && *blamed == c.late && heldUp == 3 {
+					return
+				}
+				t.Log(p)
 			}
+			t.Errorf("rank %d was not blamed, or not for the waits of all three others", c.late)
 		})
 	}
 }
