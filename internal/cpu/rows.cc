@@ -54,7 +54,8 @@ const Isa kIsas[] = {
 // A core of a Skylake or Cascade Lake server streams more slowly than it prefetches and stores.
 bool streams_well() {
 #ifdef __x86_64__
-  return !(__builtin_cpu_is("intel") && __builtin_cpu_supports("avx512bw") && !__builtin_cpu_supports("avx512vbmi"));
+  return !(__builtin_cpu_is("intel") && __builtin_cpu_supports("avx512bw") &&
+           !__builtin_cpu_supports("avx512vbmi"));
 #else
   return false;
 #endif
