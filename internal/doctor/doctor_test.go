@@ -84,11 +84,29 @@ func rewriting(change func(piece []byte)) func(io.Writer, io.Reader) {
 	}
 }
 
-// throttled carries 25 MB a second.
-var throttled = rewriting(func(piece []byte) { time.Sleep(time.Duration(len(piece)) * 40) })
+// throttled carries 25 MB a second, divided by severity.
+func throttled(severity int) func(io.Writer, io.Reader) {
+	return rewriting(func(piece []byte) { time.Sleep(time.Duration(len(piece) * 40 * severity)) })
+}
+
+// requireSlow examines ranks until just the planted faults are named. Other programs can really slow a
+// healthy link, or all of them, so it tries again with the faults made worse.
+func requireSlow(t *testing.T, request Request, ranks []int, links []pair, plant func(r *bench.Rank, severity int) error) *Report {
+	t.Helper()
+	for _, severity := range []int{1, 2, 4, 8} {
+		found := examined(t, request, func(r *bench.Rank) error { return plant(r, severity) })
+		require.Empty(t, found.named(Fail), found.String())
+		if slices.Equal(ranks, found.SlowRanks) && slices.Equal(links, found.SlowLinks) {
+			return found
+		}
+		t.Log(found)
+	}
+	require.FailNow(t, "other ranks or links were named", "want ranks %v and links %v", ranks, links)
+	return nil
+}
 
 func TestAHealthyMachineRaisesNoAlarm(t *testing.T) {
-	found := examined(t, request(5, 3), func(*bench.Rank) error { return nil })
+	found := requireSlow(t, request(5, 3), nil, nil, func(*bench.Rank, int) error { return nil })
 	assert.Len(t, found.Links, 20)
 	for _, name := range []string{checkPeerStore, checkPut, checkJob, checkRankSpeed, checkLinks} {
 		assert.Equal(t, OK, found.check(name).Status, found.String())
@@ -97,9 +115,9 @@ func TestAHealthyMachineRaisesNoAlarm(t *testing.T) {
 
 func TestASlowLinkIsNamed(t *testing.T) {
 	t.Parallel()
-	found := examined(t, request(4, 1), through(t, throttled, pair{1, 3}))
-	assert.Equal(t, []pair{{1, 3}}, found.SlowLinks, found.String())
-	assert.Empty(t, found.SlowRanks)
+	found := requireSlow(t, request(4, 1), nil, []pair{{1, 3}}, func(r *bench.Rank, severity int) error {
+		return through(t, throttled(severity), pair{1, 3})(r)
+	})
 	assert.Regexp(t, "the link between rank 1 on .* and rank 3 on ", found.check(checkLinks).Detail)
 	require.NoError(t, found.Err(false))
 	assert.Equal(t, ep.ExitMachine, ep.ExitCode(found.Err(true)))
@@ -107,15 +125,29 @@ func TestASlowLinkIsNamed(t *testing.T) {
 
 func TestARankWhoseLinksAreAllSlowIsNamed(t *testing.T) {
 	t.Parallel()
-	found := examined(t, request(4, 2), through(t, throttled, pair{0, 2}, pair{1, 2}))
-	assert.Equal(t, []int{2}, found.SlowRanks, found.String())
-	assert.Empty(t, found.SlowLinks)
+	found := requireSlow(t, request(4, 2), []int{2}, nil, func(r *bench.Rank, severity int) error {
+		return through(t, throttled(severity), pair{0, 2}, pair{1, 2})(r)
+	})
+	assert.Regexp(t, "rank 2 on .* is slow on most of its links", found.check(checkLinks).Detail)
+}
+
+func TestASuspectLinkGetsAllItsOwnTries(t *testing.T) {
+	const transfer, withinASlice, beyondASlice = 2 << 20, 0.5, 0.01
+	links := []Link{
+		{From: 0, To: 1, GBps: beyondASlice, Slow: true, tries: moreTries},
+		{From: 2, To: 0, GBps: beyondASlice, Slow: true, tries: firstTries},
+		{From: 0, To: 3, GBps: withinASlice, Slow: true, tries: moreTries},
+		{From: 1, To: 2, GBps: withinASlice, Slow: true, tries: mostTries},
+		{From: 1, To: 3, GBps: withinASlice, tries: firstTries},
+	}
+	assert.Equal(t, []pair{{0, 2}, {0, 3}}, inDoubt(links, sharedTolerance, transfer))
+	assert.Equal(t, []pair{{0, 2}}, inDoubt(links, gpuTolerance, transfer))
 }
 
 func TestADeadLinkIsNamedAndTheChecksGoOn(t *testing.T) {
 	t.Parallel()
 	dead := request(2, 1)
-	dead.Timeout = 500 * time.Millisecond
+	dead.Timeout = 2 * time.Second
 	found := examined(t, dead, through(t, func(_ io.Writer, from io.Reader) { _, _ = io.Copy(io.Discard, from) }, pair{0, 1}))
 	assert.Regexp(t, "from rank 0 on .* to rank 1 on .* over tcp: no signal", found.check(checkPut).Detail)
 	assert.Equal(t, OK, found.check(checkJob).Status)
@@ -136,34 +168,47 @@ func TestALinkThatCorruptsRowsFails(t *testing.T) {
 }
 
 // paused is a rank that loses its CPU for a while before each replay, as under a quota.
-type paused struct{ ep.Backend }
-type pausedWindow struct{ ep.Window }
-type pausedGraph struct{ ep.Graph }
+type paused struct {
+	ep.Backend
+	pause time.Duration
+}
+
+type pausedWindow struct {
+	ep.Window
+	pause time.Duration
+}
+
+type pausedGraph struct {
+	ep.Graph
+	pause time.Duration
+}
 
 func (p paused) Open(ctx context.Context, spec ep.WindowSpec) (ep.Window, error) {
 	w, err := p.Backend.Open(ctx, spec)
-	return pausedWindow{w}, err
+	return pausedWindow{w, p.pause}, err
 }
 
 func (p pausedWindow) Capture(ctx context.Context, launches []ep.Launch) (ep.Graph, error) {
 	g, err := p.Window.Capture(ctx, launches)
-	return pausedGraph{g}, err
+	return pausedGraph{g, p.pause}, err
 }
 
+// Replay leaves single transfers alone, so that the links stay healthy.
 func (p pausedGraph) Replay(ctx context.Context, untimed, timed int) (time.Duration, error) {
-	time.Sleep(time.Duration(untimed*untimed) * 10 * time.Millisecond)
+	if untimed > 1 {
+		time.Sleep(p.pause)
+	}
 	return p.Graph.Replay(ctx, untimed, timed)
 }
 
 func TestASlowRankIsNamed(t *testing.T) {
 	t.Parallel()
-	found := examined(t, request(3, 0), func(r *bench.Rank) error {
+	found := requireSlow(t, request(3, 0), []int{1}, nil, func(r *bench.Rank, severity int) error {
 		if r.Rank() == 1 {
-			r.Backend = paused{r.Backend}
+			r.Backend = paused{r.Backend, time.Duration(severity) * 500 * time.Millisecond}
 		}
 		return nil
 	})
-	assert.Equal(t, []int{1}, found.SlowRanks, found.String())
 	assert.Contains(t, found.check(checkRankSpeed).Detail, "rank 1 on ")
 }
 

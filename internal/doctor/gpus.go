@@ -75,7 +75,7 @@ func (m machine) nvlink() Check {
 		well = "the GPUs have no active NVLink, so peers meet over PCIe"
 	}
 	return m.byNVML(well,
-		rule{Fail, m.whereGPU(func(g gpuinfo.Health) string {
+		rule{Warn, m.whereGPU(func(g gpuinfo.Health) string {
 			return when(up(g) < m.most(g, up), "%.0f links up, where other GPUs have %.0f", up(g), m.most(g, up))
 		}), fix},
 		rule{Warn, m.whereGPU(func(g gpuinfo.Health) string {
@@ -107,7 +107,11 @@ func (m machine) linkErrorsSince(before machine) Check {
 		return when(len(rises) > 0, "new errors under load: %s", strings.Join(rises, ", "))
 	})
 	return m.byNVML("no counter rose while the links were measured",
-		rule{Warn, rising, "see nvidia-smi nvlink --errorcounters; if they keep rising, drain the host"})
+		rule{Warn, rising, "see nvidia-smi nvlink --errorcounters; if they keep rising, drain the host"},
+		rule{Skipped, m.whereGPU(func(g gpuinfo.Health) string {
+			counted := slices.ContainsFunc(g.Links, func(l gpuinfo.Link) bool { return l.Up && !l.Uncounted })
+			return when(!counted, "NVML has no error counter of an active link")
+		}), ""})
 }
 
 func (m machine) fabric() Check {

@@ -20,6 +20,8 @@ type Link struct {
 	// LatencyUs is half a round trip.
 	LatencyUs float64 `json:"latency_us"`
 	Slow      bool    `json:"slow,omitempty"`
+
+	tries int
 }
 
 // Noise only ever slows a transfer, so a link counts at its best. One that looks slow gets further
@@ -69,18 +71,12 @@ func usual(links []Link) map[string]Link {
 	return figures
 }
 
-// markSlow marks the slow links, and returns their pairs.
-func markSlow(links []Link, t tolerance) []pair {
-	var slow []pair
+func markSlow(links []Link, t tolerance) {
 	figures := usual(links)
 	for i := range links {
 		l, like := &links[i], figures[links[i].Path]
 		l.Slow = l.GBps*t.ratio < like.GBps || l.LatencyUs > max(like.LatencyUs*t.ratio, like.LatencyUs+t.latencyUs)
-		if l.Slow && !slices.Contains(slow, pairOf(l.From, l.To)) {
-			slow = append(slow, pairOf(l.From, l.To))
-		}
 	}
-	return slow
 }
 
 // pathName tells apart the links of a transport that cross different hardware.
@@ -112,27 +108,36 @@ func (p *prober) measureLinks(ctx context.Context, pairs []pair) ([]Link, error)
 			links = append(links, Link{From: from, To: to, Path: p.pathName(p.transport, pairOf(from, to)), LatencyUs: s.TripUs / 2})
 		}
 		links[i].GBps, links[i].LatencyUs = max(links[i].GBps, s.GBps), min(links[i].LatencyUs, s.TripUs/2)
+		links[i].tries++
 	}
-	beyondNoise := func(suspect pair) bool {
-		least := min(links[index[suspect]].GBps, links[index[[2]int{suspect[1], suspect[0]}]].GBps)
-		return float64(p.plan.Input.Bytes)/least > float64(timeSlice)
-	}
-	for try := 1; try <= mostTries && len(pairs) > 0; try++ {
+	for try := 1; len(pairs) > 0; try++ {
 		if err := p.measure(ctx, pairs, keepBest); err != nil {
 			return nil, err
 		}
 		if try >= firstTries {
-			pairs = markSlow(links, p.tolerance())
+			markSlow(links, p.tolerance())
+			pairs = inDoubt(links, p.tolerance(), p.plan.Input.Bytes)
 			time.Sleep(betweenTries)
-		}
-		if try >= moreTries {
-			pairs = slices.DeleteFunc(pairs, beyondNoise)
-		}
-		if try >= moreTries && p.tolerance() == gpuTolerance { // a GPU of its own has no time slices
-			break
 		}
 	}
 	return links, nil
+}
+
+// inDoubt lists the pairs that look slow and have tries left. Each counts its own, since a link may
+// come to look slow late, when its like have done better.
+func inDoubt(links []Link, t tolerance, transferBytes int64) []pair {
+	var pairs []pair
+	for _, l := range links {
+		allowed := moreTries
+		// A GPU of its own has no time slices.
+		if t != gpuTolerance && float64(transferBytes)/l.GBps <= float64(timeSlice) {
+			allowed = mostTries
+		}
+		if p := pairOf(l.From, l.To); l.Slow && l.tries < allowed && !slices.Contains(pairs, p) {
+			pairs = append(pairs, p)
+		}
+	}
+	return pairs
 }
 
 // compareLinks measures every pair once, over the path that the kernels would take.

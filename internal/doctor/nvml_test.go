@@ -96,11 +96,14 @@ func TestGPUFaultsAreNamed(t *testing.T) {
 		says   string
 	}{
 		"healthy":     {func(*server.Device) {}, checkNVLink, OK, "4 links up on each GPU, 100 GB/s"},
-		"a link down": {func(g *server.Device) { g.GetNvLinkStateFunc = linksUp(3) }, checkNVLink, Fail, "^rank 1 on .*3 links up"},
+		"a link down": {func(g *server.Device) { g.GetNvLinkStateFunc = linksUp(3) }, checkNVLink, Warn, "^rank 1 on .*3 links up"},
 		"link errors": {func(g *server.Device) {
 			g.GetFieldValuesFunc = counters(func() byte { return byte(errorCount.Add(1)) })
 		},
 			checkLinkErrors, Warn, "^rank 1 on .*new errors"},
+		"no counters": {func(g *server.Device) {
+			g.GetFieldValuesFunc = func([]nvml.FieldValue) nvml.Return { return nvml.ERROR_NOT_SUPPORTED }
+		}, checkLinkErrors, Skipped, "^rank 1 on .*no error counter"},
 		"fabric": {func(g *server.Device) {
 			g.GetGpuFabricInfoFunc = answer(nvml.GpuFabricInfo{State: nvml.GPU_FABRIC_STATE_IN_PROGRESS})
 		}, checkFabric, Fail, "^rank 1 on .*not registered"},

@@ -56,6 +56,8 @@ type Link struct {
 	// Errors sums the link's error counters, which run from the loading of the driver. Only a rise
 	// says that the link is faulty now.
 	Errors uint64 `json:"errors"`
+	// Uncounted says that no counter could be read, so Errors says nothing.
+	Uncounted bool `json:"uncounted,omitempty"`
 }
 
 // Fabric is a GPU's place in an NVSwitch fabric. It is empty for a GPU that has none.

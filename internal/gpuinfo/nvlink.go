@@ -28,7 +28,8 @@ func (g nvmlGPU) links() []Link {
 		if status != nvml.SUCCESS {
 			continue
 		}
-		link := Link{Index: index, Up: state == nvml.FEATURE_ENABLED, Errors: g.linkErrors(index)}
+		errors, counted := g.linkErrors(index)
+		link := Link{Index: index, Up: state == nvml.FEATURE_ENABLED, Errors: errors, Uncounted: !counted}
 		if link.Up {
 			link.GBps = linkGBps[known(g.GetNvLinkVersion(index))]
 		}
@@ -37,19 +38,19 @@ func (g nvmlGPU) links() []Link {
 	return links
 }
 
-func (g nvmlGPU) linkErrors(link int) uint64 {
+func (g nvmlGPU) linkErrors(link int) (sum uint64, counted bool) {
 	fields := make([]nvml.FieldValue, len(errorFields))
 	for i, id := range errorFields {
 		fields[i] = nvml.FieldValue{FieldId: id, ScopeId: uint32(link)}
 	}
 	if g.GetFieldValues(fields) != nvml.SUCCESS {
-		return 0
+		return 0, false
 	}
-	var sum uint64
 	for _, field := range fields {
 		if nvml.Return(field.NvmlReturn) != nvml.SUCCESS {
 			continue
 		}
+		counted = true
 		switch nvml.ValueType(field.ValueType) {
 		case nvml.VALUE_TYPE_UNSIGNED_INT:
 			sum += uint64(binary.NativeEndian.Uint32(field.Value[:]))
@@ -57,5 +58,5 @@ func (g nvmlGPU) linkErrors(link int) uint64 {
 			sum += binary.NativeEndian.Uint64(field.Value[:])
 		}
 	}
-	return sum
+	return sum, counted
 }
