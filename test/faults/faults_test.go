@@ -63,11 +63,18 @@ var faults = []fault{
 		[]catcher{emulated{underTSan, ep.IntraNodeLL, oneNode, asItIs, race}},
 	},
 	{
-		// A rank that awaits no rows from a peer runs ahead, and overwrites what that peer still reads.
+		// A rank that awaits no rows from a peer runs ahead, and overwrites a count that the peer still
+		// reads. No output changes, so only the sanitizer can tell.
 		"a buffer reused a round early",
 		patch{"kernels/intra_node.cu", `await<kNode>(b, EP_STEP_RETURNED, Everyone())`,
 			`await<kNode>(b, EP_STEP_RETURNED, [&](uint32_t peer) { return b.control.sent[0][peer] > 0; })`},
 		[]catcher{emulated{underTSan, ep.IntraNodeLL, oneNode, func(t *emulator.Trial) { t.RacedRounds = 8 }, race}},
+	},
+	{
+		// The last round's flag passes for this one's, so rows are read before they are written.
+		"a buffer used a round early",
+		patch{"kernels/stages/signal.h", `read_flag(flag) >= b.epoch`, `read_flag(flag) + 1 >= b.epoch`},
+		[]catcher{verified{"--kernel-type IntraNodeLL", "GPUS=4", anyPhase}},
 	},
 	{
 		"combine reuses dispatch's buffer",
