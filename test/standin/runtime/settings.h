@@ -1,4 +1,4 @@
-// The stand-in machine, as the environment describes it. docs/kernels-testing.md lists the variables.
+// The stand-in machine, as the environment describes it. docs/kernels.md lists the variables.
 #pragma once
 #include <cstdint>
 #include <string>
