@@ -34,12 +34,17 @@ mkdir -p "$2" || exit 2
 binary=$(realpath "$1")
 out=$(realpath "$2")
 launcher=("${@:3}")
+if [[ $# -gt 2 ]] && ! command -v "$3" >/dev/null; then
+	echo "gpu-check.sh: the launcher $3 is not on PATH" >&2
+	exit 2
+fi
 summary=$out/summary.txt
 : >"$summary" || exit 2
 
 readonly goal_percent=80 longest_run=150
 readonly types=(IntraNode IntraNodeLL InterNode InterNodeV1 InterNodeV1LL AsyncLL NCCL)
-declare -A tally=([PASS]=0 [FAIL]=0 [SLOW]=0 [SKIP]=0)
+declare -A tally=([PASS]=0 [FAIL]=0 [SLOW]=0 [SKIP]=0) skips_named=()
+unjudged=0
 wrapper=()
 
 # timeout puts its command in a group of its own, which Ctrl-C does not reach.
@@ -61,14 +66,16 @@ bench() {
 	((left > 0)) || return 124
 	((left < longest_run)) || left=$longest_run
 	timeout -k 5 "$left" "${launcher[@]}" "${wrapper[@]}" "$binary" bench --backend cuda --verify 1 --timeout 20s \
-		--output "$out/$name.json" "$@" </dev/null >"$out/$name.log" 2>&1 &
+		--setup-timeout 2m --output "$out/$name.json" "$@" </dev/null >"$out/$name.log" 2>&1 &
 	running=$!
 	wait "$running"
 	status=$?
 	running=
+	: "$out"/* # until the folder is listed, NFS may hide a file that another host has made
 	why="exit $status: see $name.log"
 	while IFS= read -r line; do
-		[[ $line != epbench:* ]] || why="exit $status: ${line#epbench: }"
+		# A launcher may put a label before each line.
+		[[ ! $line =~ (^|[:\ ])epbench:\ (.*) ]] || why="exit $status: ${BASH_REMATCH[2]}"
 	done <"$out/$name.log"
 	((status != 124)) || why="stopped after $left s"
 	return "$status"
@@ -87,6 +94,18 @@ count() {
 
 shared_gpu() { (($(count "$1" 'share a GPU') > 0)); }
 
+# name_skips NAME says which types a run left out and why, unless an earlier check has said so.
+name_skips() {
+	local line type='' skip
+	while IFS= read -r line; do
+		[[ ! $line =~ \"kernel_type\":\ \"([^\"]*) ]] || type=${BASH_REMATCH[1]}
+		[[ $line =~ \"reason\":\ \"(.*)\" ]] || continue
+		skip="$type: ${BASH_REMATCH[1]}"
+		[[ -n ${skips_named[$skip]:-} ]] || say SKIP "$1" "$skip"
+		skips_named[$skip]=1
+	done <"$out/$1.json"
+}
+
 passed() {
 	local verified
 	verified=$(count "$1" '"verified": true')
@@ -95,6 +114,7 @@ passed() {
 		return
 	fi
 	say PASS "$1" "$verified verified, $(count "$1" '"reason":') skipped"
+	name_skips "$1"
 	judge_speed "$1"
 }
 
@@ -117,6 +137,7 @@ judge_speed() {
 			percent=$((100 * $(nanoseconds "$value") / median))
 			if shared_gpu "$1"; then
 				say INFO "$1" "$type $phase: $percent% of the limit, on a shared GPU"
+				unjudged=$((unjudged + 1))
 			elif ((percent < goal_percent)); then
 				say SLOW "$1" "$type $phase: $percent% of the limit"
 			else
@@ -176,7 +197,10 @@ awkward_shapes() {
 	shape fp8-direct-cast 2 --max-tokens 50 --hidden-dim 2880 --quant-type fp8_direct_cast
 	shape small-grid 4 --max-tokens 129 --dispatch-block-num 3 --dispatch-warp-per-block 1 --combine-block-num 2 --combine-warp-per-block 5
 	shape cold-cache 2 --max-tokens 16 --cache cold
-	((${#launcher[@]} > 0)) || shape uneven-nodes 5 --max-tokens 70 --hidden-dim 512 --ranks-per-node 3
+	((${#launcher[@]} == 0)) || return
+	shape uneven-nodes 5 --max-tokens 70 --hidden-dim 512 --ranks-per-node 3
+	# NCCL needs a GPU for each rank, so with one GPU no other shape runs it.
+	shape one-rank 1 --max-tokens 9 --hidden-dim 520
 }
 
 sanitize() {
@@ -199,6 +223,18 @@ sanitize() {
 	wrapper=()
 }
 
+# A launcher's number of ranks is in any result that it has given.
+ranks_for_shapes() {
+	local file
+	for file in "$out"/{start,small-launched*}.json; do
+		if ((${#launcher[@]} > 0)) && [[ -f $file && $(<"$file") =~ \"world_size\":\ ([0-9]+) ]]; then
+			echo "${BASH_REMATCH[1]}"
+			return
+		fi
+	done
+	echo 4
+}
+
 sized() {
 	local ranks
 	if ((${#launcher[@]} > 0)); then
@@ -209,24 +245,18 @@ sized() {
 }
 
 "$binary" version | tee -a "$summary"
-bench start --max-tokens 1 --iters 1 --warmup 0
-status=$?
-if ((status != 0)); then
+if ! bench start --max-tokens 1 --iters 1 --warmup 0; then
 	say FAIL start "$why"
-	[[ $why != *'--backend cuda:'* ]] || exit 3
-fi
-ranks=4
-if ((${#launcher[@]} > 0 && status == 0)) && [[ $(<"$out/start.json") =~ \"world_size\":\ ([0-9]+) ]]; then
-	ranks=${BASH_REMATCH[1]}
+	[[ $(<"$out/start.log") != *'--backend cuda:'* ]] || exit 3
 fi
 
 # The quickest go first, so that a slow machine loses the least.
 sized small 1,128
-awkward_shapes "$ranks"
+awkward_shapes "$(ranks_for_shapes)"
 sized full 4096
 sanitize
 
-echo "${tally[PASS]} passed, ${tally[FAIL]} failed, ${tally[SKIP]} skipped; ${tally[SLOW]} phases below $goal_percent% of their limit; $SECONDS s" |
+echo "${tally[PASS]} passed, ${tally[FAIL]} failed, ${tally[SKIP]} skipped; ${tally[SLOW]} phases below $goal_percent% of their limit, $unjudged not judged; $SECONDS s" |
 	tee -a "$summary"
 ((tally[FAIL] == 0)) || exit 1
 ((tally[SLOW] == 0)) || exit 4
