@@ -11,7 +11,7 @@ prefix=$(realpath -m "$1")
 
 packages=(
 	cuda-version=12.9 nccl=2.32.3 cuda-nvcc cuda-cudart-dev cuda-cudart-static cuda-nvtx-dev
-	cuda-profiler-api cuda-cuobjdump cuda-nvdisasm cmake ninja
+	cuda-profiler-api cuda-cuobjdump cuda-nvdisasm cmake make
 )
 
 installed() {

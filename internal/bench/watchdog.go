@@ -64,12 +64,12 @@ type watchedGraph struct {
 }
 
 func (g *watchedGraph) Replay(ctx context.Context, untimed, timed int) (took time.Duration, err error) {
-	replays, began := time.Duration(untimed+timed), time.Now()
-	err = g.window.rank.watch("replaying a graph", g.window.timeout()+2*replays*g.perRound, func() (err error) {
+	replays, began := untimed+timed, time.Now()
+	err = g.window.rank.watch("replaying a graph", g.window.timeout()+time.Duration(2*replays)*g.perRound, func() (err error) {
 		took, err = g.Graph.Replay(ctx, untimed, timed)
 		return err
 	})
-	g.perRound = time.Since(began) / max(1, replays)
+	g.perRound = time.Since(began) / time.Duration(max(1, replays))
 	return took, err
 }
 

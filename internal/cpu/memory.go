@@ -142,21 +142,21 @@ func share(rank int, h handle) (*mapping, error) {
 }
 
 func mapForeign(rank int, h handle, size int64) (*mapping, error) {
-	fail := func(err error) (*mapping, error) {
-		return nil, ep.Machinef("cannot map rank %d's window: %w; ranks on a host must run as one user with /proc mounted, "+
+	fail := func(err error) error {
+		return ep.Machinef("cannot map rank %d's window: %w; ranks on a host must run as one user with /proc mounted, "+
 			"or use --ranks-per-node 1", rank, err)
 	}
 	file, err := os.OpenFile(fmt.Sprintf("/proc/%d/fd/%d", h.PID, h.File), os.O_RDWR, 0)
 	if err != nil {
-		return fail(err)
+		return nil, fail(err)
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err != nil || info.Size() != size {
-		return fail(errors.New("it is not the size of this rank's"))
+		return nil, fail(errors.New("it is not the size of this rank's"))
 	}
 	m, err := newMapping(int(file.Fd()), size, unix.MAP_SHARED)
 	if err != nil {
-		return fail(err)
+		return nil, fail(err)
 	}
 	return m, nil
 }

@@ -68,12 +68,22 @@ func (m Machine) Run(ctx context.Context, body func(*Rank) error) error {
 	return nil
 }
 
+// fixedAddresses is a command prefix, where it works. The sanitizers of g++ 12 crash under the wide
+// address randomisation of some recent kernels.
+var fixedAddresses = sync.OnceValue(func() []string {
+	if exec.Command("setarch", "-R", "true").Run() != nil {
+		return nil
+	}
+	return []string{"setarch", "-R"}
+})
+
 func (m Machine) start(ctx context.Context, report *bytes.Buffer) (*exec.Cmd, []*Rank, error) {
 	slow := -1
 	if m.SlowRank != nil {
 		slow = *m.SlowRank
 	}
-	child := exec.CommandContext(ctx, m.Runner, strconv.FormatUint(m.Seed, 10), strconv.Itoa(m.Ranks), strconv.Itoa(slow))
+	words := append(fixedAddresses(), m.Runner, strconv.FormatUint(m.Seed, 10), strconv.Itoa(m.Ranks), strconv.Itoa(slow))
+	child := exec.CommandContext(ctx, words[0], words[1:]...)
 	child.Stderr = report
 	board := &board{sides: [2][][]byte{make([][]byte, m.Ranks), make([][]byte, m.Ranks)}}
 	ranks := make([]*Rank, m.Ranks)

@@ -3,6 +3,7 @@ package emulator
 import (
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,6 +34,12 @@ var paths = []path{
 	{ep.NCCL, ep.SendRecv},
 	// The CPU backend's way: plain copies, and then signals.
 	{ep.NCCL, ep.DeviceMemory},
+}
+
+func TestEveryKernelTypeHasAPath(t *testing.T) {
+	for _, kind := range ep.KernelTypes {
+		require.True(t, slices.ContainsFunc(paths, func(p path) bool { return p.kind == kind }), kind)
+	}
 }
 
 func (p path) String() string { return fmt.Sprintf("%s-%s", p.kind, p.network) }

@@ -36,6 +36,7 @@ var duties = map[string]Duties{
 	"async_combine_send": sends, "async_combine_receive": {Waits: true, MovesRows: true},
 	"packed_dispatch_pack": moves, "packed_dispatch_unpack": meets,
 	"packed_combine_pack": moves, "packed_combine_unpack": exchanges,
+	"ping": meets, "ping_rows": exchanges,
 	"meet": meets, "expert": {}, "count_slots": {}, "mark": {}, "overwrite_cache": {},
 }
 

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -83,23 +84,32 @@ func injections(s scenario, good standintest.Outcome) []string {
 
 func TestEachCallMayFail(t *testing.T) {
 	t.Parallel()
-	covered := map[string]bool{}
+	var failed sync.Map // the calls that really did
+	t.Cleanup(func() {
+		if strings.Contains(flag.Lookup("test.run").Value.String(), "/") {
+			return // only some of the subtests ran
+		}
+		for _, call := range callsThatCanFail(t) {
+			_, covered := failed.Load(call)
+			assert.True(t, covered, "no scenario makes %s fail", call)
+		}
+	})
 	for _, s := range scenarios {
 		good := s.job.Run(t, epbench)
 		good.RequireClean(t)
 		for _, injection := range injections(s, good) {
 			call, _, _ := strings.Cut(injection, ":")
-			covered[call] = true
 			t.Run(s.name+"/"+injection, func(t *testing.T) {
 				t.Parallel()
 				job := s.job
 				job.Machine += " FAIL=" + injection
-				requireOrderlyFailure(t, job.Run(t, epbench), call, strings.HasSuffix(injection, "sticky"))
+				outcome := job.Run(t, epbench)
+				if len(outcome.Lines("injected")) > 0 {
+					failed.Store(call, true)
+				}
+				requireOrderlyFailure(t, outcome, call, strings.HasSuffix(injection, "sticky"))
 			})
 		}
-	}
-	for _, call := range callsThatCanFail(t) {
-		assert.True(t, covered[call], "no scenario makes %s fail", call)
 	}
 }
 

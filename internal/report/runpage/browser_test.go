@@ -22,8 +22,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"epbench/internal/ep"
 	"epbench/internal/report/page"
 	"epbench/internal/result"
+	"epbench/internal/result/resulttest"
 )
 
 var screenshots = flag.String("screenshots", "", "keep the screenshots in this folder")
@@ -110,4 +112,8 @@ func TestBrowserPaintsLinesAndMaps(t *testing.T) {
 		assert.Greater(t, lines, 200, name)
 		assert.Greater(t, yellow, 1000, "%s: the traffic map's busiest cells", name)
 	}
+}
+
+func rackFile() result.File {
+	return result.File{Path: "rack.json", Run: resulttest.GPURun(4, sweep(ep.KernelTypes[2:], ep.EvenNodes(72, 4)...)...)}
 }

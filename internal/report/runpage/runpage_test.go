@@ -30,10 +30,6 @@ func cpuFile() result.File {
 	return result.File{Path: "cpu.json", Run: resulttest.CPURun(sweep(ep.KernelTypes[:2], 4)...)}
 }
 
-func rackFile() result.File {
-	return result.File{Path: "rack.json", Run: resulttest.GPURun(4, sweep(ep.KernelTypes[2:], ep.EvenNodes(72, 4)...)...)}
-}
-
 // markupFile has HTML wherever a user's or a machine's text reaches the page.
 func markupFile() result.File {
 	file := result.File{Path: markup, Run: resulttest.CPURun(resulttest.Case(markup, 1, 2), resulttest.Case(ep.IntraNode, 8, 2))}
