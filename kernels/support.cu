@@ -18,10 +18,34 @@ EP_DEVICE bool is_local_slot(const ep_plan& p, int32_t id) {
   return uint32_t(id) - p.rank * p.slots_per_rank < p.slots_per_rank;
 }
 
-EP_DEVICE float value_at(const char* row, uint32_t format, uint32_t column) {
+template <int kFormat>
+EP_DEVICE float value_at(const char* row, size_t column) {
   const uint8_t* const bytes = reinterpret_cast<const uint8_t*>(row);
-  if (format == EP_BF16) return from_bf16(reinterpret_cast<const uint16_t*>(row)[column]);
-  return format == EP_FP8 ? from_fp8(bytes[column]) : from_fp4(bytes[column / 2] >> (column % 2 * 4));
+  if (kFormat == EP_BF16) return from_bf16(reinterpret_cast<const uint16_t*>(row)[column]);
+  return kFormat == EP_FP8 ? from_fp8(bytes[column]) : from_fp4(bytes[column / 2] >> (column % 2 * 4));
+}
+
+// A lane keeps the gains of this many consecutive columns.
+constexpr uint32_t kLaneGains = kGainColumns / kLanes;
+
+// Padding comes out as zeros.
+template <int kFormat>
+EP_DEVICE void apply_gains(const ep_plan& p, char* out, const char* record, const float (&gain)[kLaneGains]) {
+  for (size_t first = lane_index() * kLaneGains; first < p.columns; first += kGainColumns) {
+    float value[kLaneGains];
+    if (first + kLaneGains <= p.hidden) {
+      for (size_t i = 0; i < kLaneGains; i++) value[i] = gain[i] * value_at<kFormat>(record, first + i);
+    } else {
+      for (size_t i = 0; i < kLaneGains; i++) {
+        value[i] = first + i < p.hidden ? gain[i] * value_at<kFormat>(record, first + i) : 0;
+      }
+    }
+    if (p.expert_format == EP_BF16) {
+      for (size_t i = 0; i < kLaneGains; i++) reinterpret_cast<uint16_t*>(out)[first + i] = to_bf16(value[i]);
+    } else {
+      for (size_t i = 0; i < kLaneGains; i++) reinterpret_cast<uint8_t*>(out)[first + i] = to_fp8(value[i]);
+    }
+  }
 }
 
 // Calls visit(index) for every received row, a warp to a row.
@@ -44,21 +68,15 @@ EP_KERNEL(expert) {
     char* const out = b.window + expert_row_at(p, index);
     const int32_t* const ids = ids_of(p, record);
     const float* const weights = reinterpret_cast<const float*>(ids + p.topk);
-    for (uint32_t first = lane_index(); first < kGainColumns; first += kLanes) {
-      float gain = 0;
-      for (uint32_t k = 0; k < p.topk; k++) {
-        if (is_local_slot(p, ids[k]))
-          gain += weights[k] * float(1 + (gain_bits(p.rank, ids[k]) >> 2 * first & 3));
-      }
-      for (uint32_t column = first; column < p.columns; column += kGainColumns) {
-        const float value = column < p.hidden ? gain * value_at(record, p.dispatch_format, column) : 0;
-        if (p.expert_format == EP_BF16) {
-          reinterpret_cast<uint16_t*>(out)[column] = to_bf16(value);
-        } else {
-          reinterpret_cast<uint8_t*>(out)[column] = to_fp8(value);
-        }
-      }
+    float gain[kLaneGains] = {};
+    for (uint32_t k = 0; k < p.topk; k++) {
+      if (!is_local_slot(p, ids[k])) continue;
+      const uint64_t bits = gain_bits(p.rank, ids[k]) >> 2 * lane_index() * kLaneGains;
+      for (uint32_t i = 0; i < kLaneGains; i++) gain[i] += weights[k] * float(1 + int(bits >> 2 * i & 3));
     }
+    if (p.dispatch_format == EP_BF16) return apply_gains<EP_BF16>(p, out, record, gain);
+    if (p.dispatch_format == EP_FP8) return apply_gains<EP_FP8>(p, out, record, gain);
+    apply_gains<EP_FP4>(p, out, record, gain);
   });
   b.end();
 }

@@ -79,6 +79,9 @@ func (r *Reference) CheckOutput(found []byte, t Token) *Mismatch {
 	var room [ep.MaxTopK]contribution
 	var sum, magnitude block
 	terms, home := r.contributions(room[:0], t), r.c.NodeSizes.Node(t.Rank)
+	for ; r.lossless() && len(terms) > 1; terms = terms[1:] {
+		add(terms[1].gain[:], terms[0].gain[:]) // the sum of the products is then the product of the sum
+	}
 	input := r.pool[r.start(t):][:r.c.HiddenDim]
 	for first := 0; first < len(input); first += ep.ScaleBlock {
 		n := min(ep.ScaleBlock, len(input)-first)

@@ -51,8 +51,13 @@ func (r *Reference) expert(row, input []float32, c *contribution) {
 	r.roundToOutput(row)
 }
 
+// lossless reports whether nothing is ever rounded.
+func (r *Reference) lossless() bool {
+	return r.exact && r.c.CombineDType == ep.BF16 && r.c.QuantType == ep.QuantNone
+}
+
 func (r *Reference) roundToOutput(row []float32) {
-	if r.exact && r.c.CombineDType == ep.BF16 && r.c.QuantType == ep.QuantNone {
+	if r.lossless() {
 		return // nothing would change, and this is most of the work
 	}
 	for i, x := range row {
