@@ -25,6 +25,13 @@ type csvFile struct {
 	columns   *columns
 	rows      int
 	titles    int
+	// line is the number of the line being read.
+	line int
+	// above is the header or, until one is found, the latest title or comment.
+	above struct {
+		line int
+		text string
+	}
 	// firstCells holds the first column of a table that has no header, to spot layer numbers.
 	firstCells []float64
 	counts     []float64
@@ -34,19 +41,18 @@ func (c *collector) readCSV(r io.Reader) error {
 	if err := c.setFormat("CSV counts"); err != nil {
 		return err
 	}
-	f := &csvFile{collector: c}
+	f := &csvFile{collector: c, line: 1}
 	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, maxLineBytes)
 	lines.Split(new(recordSplitter).split)
-	number := 1
-	for ; lines.Scan(); number += 1 + bytes.Count(lines.Bytes(), []byte("\n")) {
+	for ; lines.Scan(); f.line += 1 + bytes.Count(lines.Bytes(), []byte("\n")) {
 		if err := f.readLine(lines.Text()); err != nil {
-			return fmt.Errorf("line %d: %w", number, err)
+			return fmt.Errorf("line %d: %w", f.line, err)
 		}
 	}
 	switch err := lines.Err(); {
 	case errors.Is(err, bufio.ErrTooLong):
-		return fmt.Errorf("line %d is longer than the limit of %d bytes, or opens a quote that never closes", number, maxLineBytes)
+		return fmt.Errorf("line %d is longer than the limit of %d bytes, or opens a quote that never closes", f.line, maxLineBytes)
 	case err != nil:
 		return err
 	case f.rows == 0:
@@ -110,7 +116,11 @@ func (f *csvFile) readLine(line string) error {
 		cells := split(line, separator)
 		if header := parseHeader(cells, separator); header != nil && (f.columns == nil || !looksLikeCounts(cells) || header.layer >= 0) {
 			f.columns, f.separator = header, separator
+			f.above.line, f.above.text = f.line, line
 			return nil
+		}
+		if f.columns == nil && (comment || !looksLikeCounts(cells)) {
+			f.above.line, f.above.text = f.line, line
 		}
 		if comment {
 			return nil
@@ -124,23 +134,54 @@ func (f *csvFile) readLine(line string) error {
 		if f.columns == nil {
 			f.columns, f.separator = withoutHeader(cells), separator
 		}
-		if err := f.start(); err != nil {
+		if err := f.checkHeader(split(line, f.separator)); err != nil {
+			f.line = f.above.line
 			return err
 		}
+		f.start()
 	}
 	return f.readRow(split(line, f.separator))
 }
 
+// checkHeader refuses a header that leaves in doubt which cells of the first row are counts, or
+// which layer they are of.
+func (f *csvFile) checkHeader(row []string) error {
+	cols := f.columns
+	switch {
+	case cols.err != nil:
+		return cols.err
+	case cols.header == nil && f.above.line > 0 && len(split(f.above.text, f.separator)) == len(row):
+		return fmt.Errorf("%.60q has a cell for each column, and is not a known header; %s", f.above.text, headerForms)
+	case cols.layer >= 0:
+		return nil
+	}
+	for _, column := range cols.unread {
+		name := cols.header[column]
+		if column >= len(row) || isTotal(name) || name == "" && cols.expert >= 0 { // pandas writes its index with no name
+			continue
+		}
+		if _, err := f.id(layerLabel, row, column, "a layer"); err == nil || column < cols.counts[0] && row[column] != "" {
+			return fmt.Errorf(`no column is named "layer", and column %d, %.40q, could hold layers; rename it, or remove it`, column+1, name)
+		}
+	}
+	return nil
+}
+
 // start is called at the first row of counts.
-func (f *csvFile) start() error {
+func (f *csvFile) start() {
 	if f.titles > 0 {
 		f.note("text above the counts is taken as a title (lines: %d)", f.titles)
 	}
-	if ignored := f.columns.ignored; ignored != nil {
+	var ignored []string
+	for _, column := range f.columns.unread {
+		if name := f.columns.header[column]; name != "" {
+			ignored = append(ignored, name)
+		}
+	}
+	if ignored != nil {
 		f.note("the columns %.80q are not read", strings.Join(ignored, ", "))
 	}
 	f.positional = f.columns.layer < 0 && f.columns.expert < 0
-	return f.columns.err
 }
 
 func (f *csvFile) readRow(cells []string) error {
@@ -148,7 +189,7 @@ func (f *csvFile) readRow(cells []string) error {
 	if slices.EqualFunc(cells, cols.header, strings.EqualFold) && (!f.positional || !looksLikeCounts(cells)) {
 		return nil // files were joined, each with its header
 	}
-	if first := strings.ToLower(cells[0]); slices.Contains([]string{"total", "totals", "grand total", "sum"}, first) {
+	if isTotal(cells[0]) {
 		f.note("the row %q is left out", cells[0])
 		return nil
 	}

@@ -2,17 +2,23 @@ package trace
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
+
+const headerForms = `write it as "layer,0,1,2,..." or "layer,expert,count"`
+
+// lastNumber finds an expert's id in a name of any other style, such as "gate #3 (hits)".
+var lastNumber = regexp.MustCompile(`(\d{1,9})\D*$`)
 
 // columns says what each column of a table holds. An index of -1 means that there is none.
 type columns struct {
 	header        []string
 	layer, expert int
 	// counts has a column for each expert in order, or just one if there is an expert column.
-	counts  []int
-	ignored []string
+	counts []int
+	unread []int
 	// A row has from needed to width cells.
 	needed, width int
 	// err is set for a header that is recognised but cannot be used.
@@ -40,6 +46,15 @@ func parseHeader(cells []string, separator byte) *columns {
 			others = append(others, column)
 		}
 	}
+	if cols.layer >= 0 && cols.expert < 0 && ids == nil && separator != ' ' {
+		others = slices.DeleteFunc(others, func(column int) bool {
+			id, isExpert := labelled(lastNumber, cells[column])
+			if isExpert {
+				ids, columnOf[id] = append(ids, id), column
+			}
+			return isExpert
+		})
+	}
 	numbersOnly := looksLikeCounts(cells) && cols.layer < 0
 	switch {
 	case cols.expert >= 0 && countColumns != nil && (separator != ' ' || cols.layer >= 0 && others == nil):
@@ -55,6 +70,11 @@ func parseHeader(cells []string, separator byte) *columns {
 		if ids[0] > 1 || ids[0] == 1 && slices.ContainsFunc(others, func(column int) bool { return column > 0 || cols.layer >= 0 }) || !countsUp(ids) {
 			cols.err = fmt.Errorf("the header must name each expert once, from 0 up; it has %d columns for experts %.80s", len(ids), ranges(slices.Compact(slices.Clone(ids))))
 		}
+		for _, column := range others {
+			if id, ok := labelled(lastNumber, cells[column]); ok && id == ids[len(ids)-1]+1 {
+				cols.err = fmt.Errorf("column %d, %.40q, could be expert %d; name it like the others, or remove it", column+1, cells[column], id)
+			}
+		}
 		for _, id := range ids {
 			cols.counts = append(cols.counts, columnOf[id])
 		}
@@ -64,19 +84,23 @@ func parseHeader(cells []string, separator byte) *columns {
 	case cols.expert >= 0 && cols.layer >= 0 && separator != ' ':
 		cols.err = fmt.Errorf("the header has no column of counts; name it one of %s", strings.Join(countNames, ", "))
 	case cols.layer >= 0 && len(others) > 1 && separator != ' ':
-		cols.counts = others
+		cols.err = fmt.Errorf("the header has no column for each expert, nor one of their ids; %s", headerForms)
 	default:
 		return nil
 	}
 	used := append([]int{cols.layer, cols.expert}, cols.counts...)
 	slices.Sort(used)
 	cols.needed = used[len(used)-1] + 1
-	for column, cell := range cells {
-		if _, isUsed := slices.BinarySearch(used, column); !isUsed && cell != "" {
-			cols.ignored = append(cols.ignored, cell)
+	for column := range cells {
+		if _, isUsed := slices.BinarySearch(used, column); !isUsed {
+			cols.unread = append(cols.unread, column)
 		}
 	}
 	return cols
+}
+
+func isTotal(label string) bool {
+	return slices.Contains([]string{"total", "totals", "grand total", "sum"}, strings.ToLower(label))
 }
 
 // isNumberedHeader spots a row of just 0, 1, 2, ..., which no real load is.

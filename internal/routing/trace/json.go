@@ -34,10 +34,12 @@ type jsonFile struct {
 	*collector
 	s                      *scanner
 	found, placement, null bool
+	// unlayered holds the experts whose count came in an entry that names no layer.
+	unlayered map[int]bool
 }
 
 func (c *collector) readJSON(r *bufio.Reader) error {
-	f := &jsonFile{collector: c, s: &scanner{r: r, line: 1}}
+	f := &jsonFile{collector: c, s: &scanner{r: r, line: 1}, unlayered: map[int]bool{}}
 	rows := 0 // in JSON Lines, each plain list is a layer
 	for {
 		f.s.peek()
@@ -161,11 +163,15 @@ func (f *jsonFile) record() error {
 	if err := f.foundCounts(); err != nil {
 		return err
 	}
+	if !e.hasLayer {
+		// A second such entry may be of another layer, under a key that is not known here.
+		if f.unlayered[e.expert] || !e.hasExpert && s.depth > 0 {
+			return errors.New(`an entry with counts needs a "layer"`)
+		}
+		f.unlayered[e.expert] = true
+	}
 	if e.hasExpert {
 		return f.addCount(e.layer, e.expert, e.count)
-	}
-	if !e.hasLayer && s.depth > 0 {
-		return errors.New(`an entry with counts needs a "layer"`)
 	}
 	return f.addCounts(e.layer, e.counts)
 }

@@ -24,6 +24,7 @@ func TestTablesAndJSONThatNameTheirLayers(t *testing.T) {
 		",0,1,2\n3,1.2e3,0,7\n10,4,5.5,6\n",
 		"e2,layer,e0,e1,total\n7,3,1200,0,1207\n6,10,4,5.5,15.5\n",
 		"layer,expert_1,expert_2,expert_3\n3,1200,0,7\n10,4,5.5,6\n",
+		"layer,gate #0 (hits),gate #1 (hits),gate #2 (hits),total\n3,1200,0,7,1207\n10,4,5.5,6,15.5\n",
 		"layer_3,1200,0,7\nlayer_10,4,5.5,6\n",
 		"step,Count,Expert ID,layer\n0,1000,0,3\n1,200,0,3\n0,7,2,3\nstep,Count,Expert ID,layer\n0,4,0,10\n0,5.5,1,10\n0,6,2,10\n",
 		`{"3": [1200, 0, 7], "layer_10": [4, 5.5, "6"], "note": "a \"quoted\" \u00e9", "rate": NaN}`,
@@ -42,7 +43,7 @@ func TestTablesAndJSONThatNameTheirLayers(t *testing.T) {
 
 func TestRowsAreLayers(t *testing.T) {
 	for _, text := range []string{
-		"0,0,0\n9,8,7\n1,2,3\n", "0,1,2\n0,0,0\n9,8,7\n1,2,3\n", "e0;e1;e2\n0;0;0\n9;8;7\n1;2;3\n", "a b c\n0 0 0\n9.0e+00 8 7\n1 2 3\n",
+		"0,0,0\n9,8,7\n1,2,3\n", "0,1,2\n0,0,0\n9,8,7\n1,2,3\n", "e0;e1;e2\n0;0;0\n9;8;7\n1;2;3\n", "My counts\n0 0 0\n9.0e+00 8 7\n1 2 3\n",
 		`[[0, 0, 0], [9, 8, 7], [1, 2, 3]]`, `[[], [9, 8, 7], [1, 2, 3]]`, "[0, 0, 0]\n[9, 8, 7]\n[1, 2, 3]\n",
 		`{"physical_to_logical_map": [[0]], "Logical_Count": [[[0, 0, 0], [4, 4, 4], [1, 2, 3]], [[0, 0, 0], [5, 4, 3], [0, 0, 0]]]}`,
 		npy("<f4", "3, 3", le[float32](0, 0, 0, 9, 8, 7, 1, 2, 3)),
@@ -60,6 +61,35 @@ func TestRowsOfMoELayersAloneTakeTheModelsNumbers(t *testing.T) {
 	trace := mustLoad(t, save(t, "9,8,7\n1,2,3\n"), Request{MoELayerIDs: []int{3, 4}})
 	assert.Equal(t, loads{3: {9, 8, 7}, 4: {1, 2, 3}}, loadsOf(trace))
 	assert.Contains(t, notesOf(trace), "taken as the model's MoE layers, 3-4")
+}
+
+func TestOtherColumnsThatCannotBeLayersAreLeftOut(t *testing.T) {
+	for _, text := range []string{
+		"e0,e1,e2,total,remark\n9,8,7,24,fine\n", "expert,count,share\n0,9,0.37\n1,8,0.33\n2,7,0.3\n", ",expert,count\n0,0,9\n1,1,8\n2,2,7\n",
+		`[{"expert": 0, "count": 9}, {"expert": 1, "count": 8}, {"expert": 2, "count": 7}]`,
+	} {
+		assert.Equal(t, loads{0: {9, 8, 7}}, loadsOf(mustLoad(t, save(t, text), Request{})), text)
+	}
+}
+
+func TestAHeaderThatLeavesDoubtIsRefused(t *testing.T) {
+	const rows = "\n3,50,60,70\n9,55,65,75\n"
+	for _, c := range []struct{ text, cause string }{
+		{"layer\tid,0,1,2" + rows, `line 1: "layer\tid,0,1,2" has a cell for each column, and is not a known header`},
+		{"Counts\n\n<b>layer</b>&nbsp;,0,1,2" + rows, "line 3: \"<b>layer"},
+		{"# block,a,b,c" + rows, "is not a known header"},
+		{"Schicht,0,1,2" + rows, `line 1: no column is named "layer", and column 1, "Schicht", could hold layers`},
+		{"name,0,1,2\nmodel.layers.3.mlp,50,60,70\n", `column 1, "name", could hold layers`},
+		{",,e0,e1,e2\n,3,50,60,70\n", `column 2, "", could hold layers`},
+		{"expert,count,layer_no\n0,50,3\n0,55,9\n", `column 3, "layer_no", could hold layers`},
+		{"layer,expert_no,count\n3,0,50\n", "is not a known header"},
+		{"layer,expert_no,hits\n3,0,50\n", "line 1: the header has no column for each expert"},
+		{"layer,0,1,**2**" + rows, `column 4, "**2**", could be expert 2`},
+		{`[{"layer_no": 3, "expert": 0, "count": 5}, {"layer_no": 9, "expert": 0, "count": 6}]`, `needs a "layer"`},
+		{`{"layer_no": 3, "counts": [5, 6]}` + "\n" + `{"layer_no": 9, "counts": [5, 6]}`, `line 2: an entry with counts needs a "layer"`},
+	} {
+		assertRefused(t, save(t, c.text), Request{}, c.cause)
+	}
 }
 
 func TestBadText(t *testing.T) {
