@@ -111,6 +111,16 @@ func Mount(path string) (string, error) {
 	return path + ":" + path, nil
 }
 
+// ContainerOptions are pyxis's options of srun, quoted for a job's script. The steps of a job share
+// one container. Its name is the job's own: pyxis may keep a named container after a job, and then
+// takes it in place of the image.
+func ContainerOptions(image string, mounts []string) []string {
+	return []string{
+		Quote("--container-image=" + image), `--container-name="epbench-$SLURM_JOB_ID"`,
+		Quote("--container-mounts=" + strings.Join(mounts, ",")), "--no-container-mount-home",
+	}
+}
+
 // Unlimited is the time limit of a job that has none.
 const Unlimited = time.Duration(1<<63 - 1)
 

@@ -55,6 +55,7 @@ func (j *job) measureExchange(s *shell, dir string) {
 	}
 	options, group := j.opts.Exchange, firstRanks(j.firstGen(), j.Gen.EP)
 	hostfile, srun := j.place(s, group, "epbench")
+	variables := append(runtimeEnv(j.Environment.WorkerVariables(wideep.Gen)), hostfile...)
 	s.line("EPBENCH_SECRET=$(head -c 24 /dev/urandom | base64) # the ranks prove to each other that they belong to this job")
 	s.line("export EPBENCH_SECRET")
 	// epbench takes the GPU at its local rank, which is TensorRT-LLM's choice only on even shares.
@@ -68,7 +69,7 @@ func (j *job) measureExchange(s *shell, dir string) {
 			m.Args = append(m.Args, "--iters", strconv.Itoa(options.Iters))
 		}
 		s.command([]phrase{"side_step", text("measuring dispatch and combine, case " + strconv.Itoa(i+1)), logFile("epbench")},
-			withEnv(hostfile...), append(srun, "--wait=60"), start,
+			withEnv(variables...), append(srun, "--wait=60"), start,
 			[]phrase{text(sweep.BenchCommand(options.Program, options.Backend)...)},
 			optionPairs(m.Args), []phrase{text("--output", m.Output(1))})
 	}

@@ -88,8 +88,10 @@ func (j *job) containerOptions(dir string) ([]phrase, error) {
 		}
 		mounts = append(mounts, mount)
 	}
-	return append(options, text("--container-image="+j.Environment.ContainerImage), `--container-name="epbench-$SLURM_JOB_ID"`,
-		text("--container-mounts="+strings.Join(mounts, ",")), "--no-container-mount-home"), nil
+	for _, option := range slurm.ContainerOptions(j.Environment.ContainerImage, mounts) {
+		options = append(options, phrase(option))
+	}
+	return options, nil
 }
 
 // shows reports whether a mount already has that very path, writable and in the same place.

@@ -42,7 +42,7 @@ func (j *job) healthSeconds() int { return int(j.Environment.HealthTimeout.Secon
 
 func (j *job) startWorker(s *shell, server wideep.Server) {
 	role, leader := server.Role, host(server.Nodes[0].Node)
-	variables := slices.Concat(j.Environment.WorkerEnv, j.roleEnv(role), j.ownWorkerEnv(role))
+	variables := append(j.Environment.WorkerVariables(role), j.ownWorkerEnv(role)...)
 	// An image's UCX_TLS can rule out the transports that move the KV cache. The user's own stays.
 	env := append([]phrase{"env --unset=UCX_TLS"}, assignments(variables)...)
 	if role == wideep.Gen && j.Benchmark.Mode == wideep.GenOnly {
@@ -124,11 +124,8 @@ func (j *job) queueSize(concurrency int) int {
 	return min(concurrency, j.Gen.MaxBatchSize*j.Gen.DP()*j.Gen.PP)
 }
 
-// runtimeEnv picks the variables that the container runtime reads, which srun itself must have.
-// The rest are set inside the container, where the image cannot override them.
+// runtimeEnv is what srun itself gets. The rest are set inside the container, where the image
+// cannot override them.
 func runtimeEnv(variables []wideep.Setting) []phrase {
-	return assignments(slices.DeleteFunc(slices.Clone(variables), func(v wideep.Setting) bool {
-		prefix, _, _ := strings.Cut(v.Name, "_")
-		return !slices.Contains([]string{"ENROOT", "NVIDIA", "MELLANOX"}, prefix)
-	}))
+	return assignments(wideep.RuntimeVariables(variables))
 }

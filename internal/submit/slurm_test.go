@@ -118,8 +118,9 @@ func testWithEpbench(t *testing.T, r rig) {
 	r.write(t, "in/model/config.json", `{"hidden_size": 256, "n_routed_experts": 8, "num_experts_per_tok": 2, "num_hidden_layers": 3}`)
 	o := r.submit(t, 0, settings{
 		"benchmark.concurrency_list": 8, "worker_config.gen.tensor_parallel_size": 2, "worker_config.gen.moe_expert_parallel_size": 2,
+		"environment.worker_env_var": "ENROOT_ALLOW_DEV=yes",
 	}, "--wait", "--with-epbench", "--backend", "cpu", "--iters", "2")
-	assert.Len(t, r.called(t, "srun", "--nodelist=node2 --wait=60"), 1)
+	assert.Equal(t, []string{"node1 yes"}, seen(r.called(t, "srun", "--nodelist=node2 --wait=60"), "ENROOT_ALLOW_DEV"))
 	report := r.Run(t, r.epbench, "sweep", "report", r.path("work"), "--format", "json")
 	require.Zero(t, report.Code, report.Stderr)
 	var joined struct {

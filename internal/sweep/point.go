@@ -77,12 +77,8 @@ func planRole(c *wideep.Config, w wideep.Worker) Role {
 
 // whyNoDispatch follows the choices of TensorRT-LLM's communication factory.
 func whyNoDispatch(c *wideep.Config, w wideep.Worker) string {
-	own := c.Environment.GenWorkerEnv
-	if w.Role == wideep.Ctx {
-		own = c.Environment.CtxWorkerEnv
-	}
 	forced := ""
-	for _, variable := range slices.Concat(c.Environment.WorkerEnv, own) {
+	for _, variable := range c.Environment.WorkerVariables(w.Role) {
 		if variable.Name == "TRTLLM_FORCE_COMM_METHOD" {
 			forced = variable.Value
 		}

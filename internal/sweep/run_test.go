@@ -40,6 +40,15 @@ func TestDryRunPrintsAJobForEachEPSizeAndChangesNothing(t *testing.T) {
 	assert.Contains(t, scripts[1], "dep16_batch1024_eplb0_mtp0_2/", "the points at concurrency 16 and 1024 share a name")
 }
 
+func TestContainerShowsTheWorkersDevices(t *testing.T) {
+	s := newSite(t)
+	other := write(t, "d.yaml", edited(t, "8 64", "128", "  work_dir:",
+		"  worker_env_var: TLLM_LOG_LEVEL=INFO ENROOT_ALLOW_DEV=yes\n  gen_worker_env_var: MELLANOX_VISIBLE_DEVICES=0,1\n  work_dir:"))
+	require.NoError(t, s.run(RunOptions{DryRun: true}, "c.yaml", other))
+	assert.Equal(t, 1, strings.Count(s.out.String(), "\tsrun --nodes=2 "))
+	assert.Equal(t, 1, strings.Count(s.out.String(), "\tenv ENROOT_ALLOW_DEV=yes MELLANOX_VISIBLE_DEVICES=0,1 srun --nodes=2 "))
+}
+
 func TestOlderSlurm(t *testing.T) {
 	s := newSite(t)
 	s.program("sbatch", "exit 255")
@@ -60,9 +69,10 @@ func TestConfigTextStaysText(t *testing.T) {
 	s.program("srun", `printf '%s\n' "$@"; for last; do :; done; : >"$last"; exit 3`)
 	for _, attempt := range []string{"1", "2"} {
 		cmd := exec.Command("bash", script)
+		cmd.Env = append(os.Environ(), "SLURM_JOB_ID="+attempt)
 		out, _ := cmd.Output()
 		assert.Equal(t, 3, cmd.ProcessState.ExitCode())
-		assert.Contains(t, string(out), "\n--container-image="+odd+"\n")
+		assert.Contains(t, string(out), "\n--container-image="+odd+"\n--container-name=epbench-"+attempt+"\n")
 		assert.Contains(t, string(out), "\n--output\n"+filepath.Join(s.dir, odd, "20260309"))
 		assert.Equal(t, 2, strings.Count(string(out), "_cuda_"+attempt+".json\n"), "a failed case stops no other, and no result is replaced")
 	}

@@ -196,7 +196,7 @@ func (s *scheduler) jobFor(point *Point, exchange *Exchange) *job {
 	c := point.config
 	request := s.request(c, exchange.hosts())
 	request.Name, request.Time = "", ""
-	key := fmt.Sprintf("%d %q", exchange.EP, [][]string{request.Args(), numaCommand(c), {c.Environment.ContainerImage}})
+	key := fmt.Sprintf("%d %q", exchange.EP, [][]string{request.Args(), runtimeEnv(c), numaCommand(c), {c.Environment.ContainerImage}})
 	if s.byKey[key] == nil {
 		dir := filepath.Join(wideep.DayDir(s.workDir, s.Now), jobsDir, fmt.Sprintf("ep%d", exchange.EP))
 		s.byKey[key] = &job{workDir: s.workDir, dir: s.freeDir(dir)}

@@ -63,7 +63,7 @@ func (r *runner) script(j *job) (string, error) {
 	}
 	var body strings.Builder
 	body.WriteString(scriptHead)
-	body.WriteString("\t" + slurm.Join(launch...) + " \\\n\t\t" + slurm.Join(r.benchCommand()...) +
+	body.WriteString("\t" + launch + " \\\n\t\t" + slurm.Join(r.benchCommand()...) +
 		" \\\n\t\t\"$@\" --output \"${stem}_$attempt.json\" || status=$?\n}\n\n")
 	for _, m := range j.measurements {
 		body.WriteString("measure " + slurm.Quote(m.Stem) + " \\\n\t" + slurm.Join(m.Args...) + "\n")
@@ -95,26 +95,35 @@ func (r *runner) timeLimit(j *job) string {
 }
 
 // launcher is srun with its flags, and numactl where the config binds memory.
-func (r *runner) launcher(j *job) ([]string, error) {
+func (r *runner) launcher(j *job) (string, error) {
 	c, shape := j.config(), j.shape()
-	words := []string{
-		"srun", "--nodes=" + strconv.Itoa(shape.hosts()), "--ntasks=" + strconv.Itoa(shape.EP),
-		"--ntasks-per-node=" + strconv.Itoa(ep.CeilDiv(shape.EP, shape.hosts())), "--export=ALL", "--wait=60",
-	}
+	line := slurm.Join(append(runtimeEnv(c),
+		"srun", "--nodes="+strconv.Itoa(shape.hosts()), "--ntasks="+strconv.Itoa(shape.EP),
+		"--ntasks-per-node="+strconv.Itoa(ep.CeilDiv(shape.EP, shape.hosts())), "--export=ALL", "--wait=60")...)
 	if image := c.Environment.ContainerImage; image != "" && !r.features.Containers {
 		r.noticeOnce("this Slurm has no pyxis, so epbench runs on the nodes themselves, not in container_image")
 	} else if image != "" {
 		mounts, err := r.mounts(j)
 		if err != nil {
-			return nil, err
+			return "", err
 		}
-		words = append(words, "--container-image="+image, "--container-name=epbench",
-			"--container-mounts="+strings.Join(mounts, ","), "--no-container-mount-home")
+		line += " " + strings.Join(slurm.ContainerOptions(image, mounts), " ")
 	}
 	if c.Slurm.NUMALocal {
 		r.noticeOnce("slurm.numa_local binds serving workers only; the measurements follow slurm.numa_bind")
 	}
-	return append(words, numaCommand(c)...), nil
+	return strings.TrimSpace(line + " " + slurm.Join(numaCommand(c)...)), nil
+}
+
+// runtimeEnv goes before srun, so that the container shows the devices that a generation worker's does.
+func runtimeEnv(c *wideep.Config) (words []string) {
+	for _, variable := range wideep.RuntimeVariables(c.Environment.WorkerVariables(wideep.Gen)) {
+		words = append(words, variable.Name+"="+variable.Value)
+	}
+	if len(words) == 0 {
+		return nil
+	}
+	return append([]string{"env"}, words...)
 }
 
 func numaCommand(c *wideep.Config) []string {
