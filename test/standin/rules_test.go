@@ -33,6 +33,7 @@ func TestTheStandInIsStrict(t *testing.T) {
 		"host_cannot_touch_device_memory":            {killed, "made device-memory"},
 		"kernels_cannot_touch_host_memory":           {0, "a kernel was given host memory"},
 		"peers_need_access_and_errors_stick":         {0, "memory that its device has no access to"},
+		"a_fault_ends_running_kernels":               {0, "a kernel was given host memory"},
 		"capture_freezes_arguments_and_runs_nothing": {0, "memory that has been freed"},
 		"illegal_calls_spoil_a_capture":              {0, "refused cudaMalloc"},
 		"grids_past_the_resident_limit_hang":         {0, "device 0 hangs"},

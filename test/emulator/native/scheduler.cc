@@ -44,11 +44,25 @@ struct Schedule {
   Handicap handicap;
   std::vector<Fiber*> free, held;
   std::vector<Sleeper> sleepers;
+  std::vector<int> halted_ranks;
   Context* thread = nullptr;
 };
 
 // Never destroyed, since the stand-in's device thread outlives main.
 Schedule& schedule = *new Schedule;
+
+bool is_halted(const Place& p) {
+  const std::vector<int>& ranks = schedule.halted_ranks;
+  return p.block != kNone && std::find(ranks.begin(), ranks.end(), p.rank) != ranks.end();
+}
+
+void sort_ready_again() {
+  std::vector<Fiber*> ready;
+  ready.swap(schedule.free);
+  ready.insert(ready.end(), schedule.held.begin(), schedule.held.end());
+  schedule.held.clear();
+  for (Fiber* fiber : ready) wake(*fiber);
+}
 
 void change_handicap() {
   const auto sometimes = [](uint32_t n) { return draw(2) ? int(draw(n)) : kNone; };
@@ -59,11 +73,7 @@ void change_handicap() {
   h.odds = 16u << 4 * draw(4);
   h.favours_latest = draw(8);
   h.until = schedule.steps + (1024u << draw(8));
-  std::vector<Fiber*> ready;
-  ready.swap(schedule.free);
-  ready.insert(ready.end(), schedule.held.begin(), schedule.held.end());
-  schedule.held.clear();
-  for (Fiber* fiber : ready) wake(*fiber);
+  sort_ready_again();
 }
 
 void wake_sleepers(bool all) {
@@ -124,7 +134,13 @@ void start(Fiber& fiber, Place place, std::function<void()> job) {
   wake(fiber);
 }
 
+void halt_kernels(int rank) {
+  schedule.halted_ranks.push_back(rank);
+  sort_ready_again();
+}
+
 void wake(Fiber& parked) {
+  if (is_halted(parked.place)) return;
   (schedule.handicap.holds(parked.place) ? schedule.held : schedule.free).push_back(&parked);
 }
 

@@ -34,6 +34,8 @@ uint32_t draw(uint32_t n);
 
 // Gives a job to a fiber that has none.
 void start(Fiber& fiber, Place place, std::function<void()> job);
+// No thread of this rank's kernels ever runs again, wherever it stands.
+void halt_kernels(int rank);
 
 // For the running fiber.
 void yield();

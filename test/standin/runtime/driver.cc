@@ -61,7 +61,7 @@ void report_starved_blocks(Driver& driver, Clock::duration napped) {
   for (const Device& device : driver.devices) {
     Clock::duration& total = starved[device.index];
     const bool was_reported = total > kStarved;
-    total = device.sms.waiting ? total + napped : Clock::duration::zero();
+    total = device.sms.waiting && !device.sticky ? total + napped : Clock::duration::zero();
     if (total > kStarved && !was_reported) {
       violation("device %d hangs: its resident blocks wait, and leave no room for the rest", device.index);
     }
@@ -117,6 +117,12 @@ cudaError_t sticky_error() { return devices().empty() ? cudaSuccess : current_de
 
 }  // namespace
 
+void Device::fault(cudaError_t code) {
+  if (sticky) return;
+  sticky = code;
+  emulator::halt_kernels(index);
+}
+
 std::deque<Device>& devices() { return driver().devices; }
 
 Device& device_at(int index) {
@@ -150,7 +156,7 @@ void wait_until(const std::function<bool()>& done) {
 void synchronize_device() {
   forbid_during_capture();
   const Device& device = current_device();
-  wait_until([&] { return device.unfinished_work == 0; });
+  wait_until([&] { return device.unfinished_work == 0 || device.sticky; });
 }
 
 bool is_injected(const char* call) {
@@ -165,7 +171,7 @@ bool is_injected(const char* call) {
 cudaError_t cuda_call(const char* name, Purpose purpose, const std::function<void()>& body) {
   const Lock lock;
   const bool injected = is_injected(name);
-  if (injected && settings().injection.sticks) current_device().sticky = cudaErrorLaunchFailure;
+  if (injected && settings().injection.sticks) current_device().fault(cudaErrorLaunchFailure);
   cudaError_t code = injected ? cudaErrorUnknown : cudaSuccess;
   if (purpose == kGivesBack || !(code || sticky_error())) {
     const cudaError_t own = attempt(name, body);

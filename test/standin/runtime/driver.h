@@ -23,6 +23,9 @@ struct Device {
   std::vector<Queue*> queues = {};
   int streams_made = 0, unfinished_work = 0;
   cudaError_t sticky = cudaSuccess;
+
+  // As on a GPU, the error lasts, and the device's kernels end where they stand.
+  void fault(cudaError_t code);
 };
 
 std::deque<Device>& devices();

@@ -56,9 +56,9 @@ void run_group(Queue& queue, ncclComm& comm, const std::vector<Transfer>& transf
   emulator::exchange(messages, &board.seats[comm.rank].doorbell,
                      [&] { return comm.aborted || queue.device.sticky; });
   comm.running_groups--;
-  // What is queued behind an aborted group has lost its windows, and a GPU may trap on it.
-  if (comm.aborted) queue.device.sticky = cudaErrorIllegalAddress;
   queue.check_live(spans);
+  // What is queued behind an aborted group has lost its windows, and a GPU may trap on it.
+  if (comm.aborted) queue.device.fault(cudaErrorIllegalAddress);
 }
 
 void queue_group(const Group& ended) {

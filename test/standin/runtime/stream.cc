@@ -28,10 +28,11 @@ const CUstream_st& stream_to_wait_for(cudaStream_t handle) {
 
 void Queue::trap(const char* why) {
   violation("illegal address on device %d: %s", device.index, why);
-  device.sticky = cudaErrorIllegalAddress;
+  device.fault(cudaErrorIllegalAddress);
 }
 
 bool Queue::check_live(const std::vector<Span>& spans) {
+  if (device.sticky) return false;  // the work ended with the fault, and not now
   const bool live =
       std::none_of(spans.begin(), spans.end(), [](const Span& s) { return s.allocation->freed; });
   if (!live) trap("memory was freed before the work that uses it had ended");
@@ -98,6 +99,6 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   return cuda_call(__func__, kOther, [&] {
     const CUstream_st& stream = stream_to_wait_for(handle);
-    wait_until([&] { return stream.unfinished_work == 0; });
+    wait_until([&] { return stream.unfinished_work == 0 || stream.queue.device.sticky; });
   });
 }

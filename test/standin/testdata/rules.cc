@@ -35,6 +35,14 @@ void meet_grid(const ep_args& args, ep_launch) {
   sync_block();
 }
 
+// Stores 1, waits for 2, and answers with 3.
+void answer(const ep_args& args, ep_launch) {
+  if (thread_index()) return;
+  uint64_t* const word = reinterpret_cast<uint64_t*>(args.window[0]);
+  for (*word = 1; watch(word, *word) != 2;) idle();
+  *word = 3;
+}
+
 struct Gpu {
   cudaStream_t stream;
   char *memory, *pinned;
@@ -91,6 +99,27 @@ void peers_need_access_and_errors_stick() {
   cudaGetLastError();
   void* more;
   EXPECT(cudaMalloc(&more, 1) == cudaErrorIllegalAddress);
+}
+
+void a_fault_ends_running_kernels() {
+  const Gpu witness(0), waiting(1), faulting(1);
+  const auto on_witness = [](const auto& work) { std::thread(work).join(); };  // a thread starts on device 0
+  char byte;
+  cudaFuncAttributes loaded;
+  OK(cudaFuncGetAttributes(&loaded, reinterpret_cast<const void*>(store_slot)));
+  OK(cudaDeviceEnablePeerAccess(0, 0));
+  OK(waiting.launch(answer, witness.memory));
+  on_witness([&] {
+    while (witness.first_byte() != 1) continue;
+  });
+  OK(faulting.launch(store_slot, &byte));
+  EXPECT(cudaStreamSynchronize(faulting.stream) == cudaErrorIllegalAddress);
+  on_witness([&] {
+    OK(cudaMemsetAsync(witness.memory, 2, 1, witness.stream));
+    OK(cudaStreamSynchronize(witness.stream));
+  });
+  EXPECT(cudaFree(waiting.memory) == cudaErrorIllegalAddress);  // it would wait for a kernel that lived
+  on_witness([&] { EXPECT(witness.first_byte() == 2); });
 }
 
 void capture_freezes_arguments_and_runs_nothing() {
@@ -168,6 +197,7 @@ int main(int, char** argv) {
       RULE(host_cannot_touch_device_memory),
       RULE(kernels_cannot_touch_host_memory),
       RULE(peers_need_access_and_errors_stick),
+      RULE(a_fault_ends_running_kernels),
       RULE(capture_freezes_arguments_and_runs_nothing),
       RULE(illegal_calls_spoil_a_capture),
       RULE(grids_past_the_resident_limit_hang),
