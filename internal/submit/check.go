@@ -1,8 +1,8 @@
 package submit
 
 import (
-	"cmp"
 	"math"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -143,7 +143,14 @@ func (j *job) checkMounts() {
 	if env.ContainerImage == "" {
 		return
 	}
-	for _, path := range []string{env.ModelPath, j.Benchmark.DatasetFile, cmp.Or(env.WheelPath, env.Repo)} {
+	install := wideep.Setting{Name: "environment.trtllm_repo", Value: env.Repo}
+	if env.WheelPath != "" {
+		install = wideep.Setting{Name: "environment.trtllm_wheel_path", Value: env.WheelPath}
+	}
+	for _, setting := range []wideep.Setting{
+		{Name: "environment.model_path", Value: env.ModelPath}, {Name: "benchmark.dataset_file", Value: j.Benchmark.DatasetFile}, install,
+	} {
+		path := setting.Value
 		holds := func(mount string) bool {
 			parts := strings.Split(mount, ":")
 			inside, err := filepath.Rel(parts[min(1, len(parts)-1)], path)
@@ -151,6 +158,10 @@ func (j *job) checkMounts() {
 		}
 		if filepath.IsAbs(path) && !slices.ContainsFunc(env.ContainerMounts, holds) {
 			j.noticef("environment.container_mount", "does not show %s in the container; add it, unless the image has it", path)
+		}
+		if _, err := os.Stat(path); err == nil && !filepath.IsAbs(path) {
+			absolute, _ := filepath.Abs(path)
+			j.noticef(setting.Name, "is relative, but a container starts in its image's folder; write %s", absolute)
 		}
 	}
 }

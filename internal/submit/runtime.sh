@@ -8,8 +8,15 @@ step_pid='' clocks_pid='' unfinished='' late_failure='' status=failed
 
 say() { echo "[$(date +%T)] $*"; }
 
+stop() {
+	status=stopped
+	exit 143
+}
+
 # fail MESSAGE [LOG]
 fail() {
+	# When Slurm ends a job, the servers on other nodes may get the signal before this script does.
+	[[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T 2>/dev/null) != COMPLETING ]] || stop
 	say "FAILED: $1"
 	if [[ -n ${2:-} ]]; then
 		echo "The last lines of $run_dir/$2:"
@@ -26,7 +33,7 @@ begin_job() {
 	fi
 	echo "SLURM_JOB_NODELIST: $SLURM_JOB_NODELIST" >>"$run_dir/job_info.txt"
 	trap end_job EXIT
-	trap 'status=stopped; exit 143' TERM INT
+	trap stop TERM INT
 	mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 	((${#nodes[@]} >= $2)) || fail "the servers need $2 nodes, but the job has ${#nodes[@]}"
 	# Each step gives its own task count.

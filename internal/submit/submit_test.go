@@ -184,6 +184,25 @@ func TestWorkerScriptBindsARankToItsGPUsNode(t *testing.T) {
 	assert.Contains(t, out, "has no NUMA node")
 }
 
+func TestAServerThatDiesOfACancelIsNoFailure(t *testing.T) {
+	for state, want := range map[string]string{"RUNNING": "failed", "COMPLETING": "stopped"} {
+		s := newSite(t)
+		s.write(t, serverTemplateFile, "")
+		cmd := exec.Command("bash", "-c", runtimeScript+`
+			scontrol() { echo node1; }
+			squeue() { echo "$STATE"; }
+			begin_job "$1" 1
+			serve server.log node1 8000 false
+			wait
+			check_servers`, "job", s.root)
+		cmd.Env = append(os.Environ(), "SLURM_JOB_ID=1", "STATE="+state)
+		out, err := cmd.CombinedOutput()
+		require.Error(t, err)
+		assert.Contains(t, read(t, s.root, infoFile), "STATUS: "+want)
+		assert.Equal(t, want == "failed", strings.Contains(string(out), "node1:8000 died"), "%s", out)
+	}
+}
+
 func TestDryRunWritesNothingAndKeepsJobsApart(t *testing.T) {
 	s := newSite(t)
 	good, bad := s.config(t, "good.yaml", nil), s.config(t, "bad.yaml", settings{"benchmark.use_aiperf": true})
@@ -250,4 +269,16 @@ func TestAPathThatIsNotMountedGetsANotice(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, strings.Count(notices.Error(), "does not show"), mounts)
 	}
+}
+
+func TestARelativePathGetsANoticeInAContainer(t *testing.T) {
+	s := newSite(t)
+	t.Chdir(s.root)
+	_, notices, err := plan(t, s.config(t, "c.yaml", settings{
+		"environment.model_path": "nvidia/DeepSeek-R1-FP4", "benchmark.dataset_file": "in/data.jsonl",
+	}), Options{})
+	require.NoError(t, err)
+	require.Len(t, notices, 1, "a model on the Hub is no path")
+	assert.Equal(t, "benchmark.dataset_file", notices[0].Key)
+	assert.Contains(t, notices[0].Message, s.path("in/data.jsonl"))
 }
