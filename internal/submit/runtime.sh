@@ -115,9 +115,16 @@ attempt() {
 	return "$code"
 }
 
-# blame_servers gives a dying server the time to show that it caused a client's failure.
+# blame_servers shows whether a server caused a client's failure. One that is dying stops
+# answering well before its srun ends.
 blame_servers() {
-	((${#server_pids[@]} == 0)) || sleep 2
+	local deadline=$((SECONDS + 60)) i
+	for i in "${!server_pids[@]}"; do
+		until healthy "${server_hosts[i]}" "${server_ports[i]}" || ((SECONDS > deadline)); do
+			check_servers
+			sleep 0.5
+		done
+	done
 	check_servers
 }
 
@@ -220,10 +227,11 @@ lock_clocks() {
 	"$@" >>"$run_dir/logs/clocks.log" 2>&1 </dev/null &
 	clocks_pid=$!
 	local deadline=$((SECONDS + 300))
-	until (($(count_clocks locked) == ${#nodes[@]})); do
-		if ! running "$clocks_pid" || (($(count_clocks refused) > 0 || SECONDS > deadline)); then
-			fail "cannot lock the clocks; leave out --lock-clocks where users may not set them" logs/clocks.log
-		fi
+	# Even after a refusal, every node must answer: one that has yet to start would miss the signal to restore.
+	while running "$clocks_pid" && (($(count_clocks locked) + $(count_clocks refused) < ${#nodes[@]} && SECONDS <= deadline)); do
 		sleep 0.2
 	done
+	if (($(count_clocks locked) < ${#nodes[@]})); then
+		fail "cannot lock the clocks; leave out --lock-clocks where users may not set them" logs/clocks.log
+	fi
 }

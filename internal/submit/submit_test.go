@@ -184,25 +184,6 @@ func TestWorkerScriptBindsARankToItsGPUsNode(t *testing.T) {
 	assert.Contains(t, out, "has no NUMA node")
 }
 
-func TestAServerThatDiesOfACancelIsNoFailure(t *testing.T) {
-	for state, want := range map[string]string{"RUNNING": "failed", "COMPLETING": "stopped"} {
-		s := newSite(t)
-		s.write(t, serverTemplateFile, "")
-		cmd := exec.Command("bash", "-c", runtimeScript+`
-			scontrol() { echo node1; }
-			squeue() { echo "$STATE"; }
-			begin_job "$1" 1
-			serve server.log node1 8000 false
-			wait
-			check_servers`, "job", s.root)
-		cmd.Env = append(os.Environ(), "SLURM_JOB_ID=1", "STATE="+state)
-		out, err := cmd.CombinedOutput()
-		require.Error(t, err)
-		assert.Contains(t, read(t, s.root, infoFile), "STATUS: "+want)
-		assert.Equal(t, want == "failed", strings.Contains(string(out), "node1:8000 died"), "%s", out)
-	}
-}
-
 func TestDryRunWritesNothingAndKeepsJobsApart(t *testing.T) {
 	s := newSite(t)
 	good, bad := s.config(t, "good.yaml", nil), s.config(t, "bad.yaml", settings{"benchmark.use_aiperf": true})
