@@ -119,6 +119,19 @@ func TestRunAgainDoesOnlyWhatIsMissing(t *testing.T) {
 	assert.Len(t, s.submitted(), 3)
 }
 
+func TestAJobThatEndsWhileSlurmIsAskedIsNotRepeated(t *testing.T) {
+	s := newSite(t)
+	write(t, "c.yaml", edited(t, "e2e", "gen_only_no_context"))
+	require.NoError(t, s.run(RunOptions{}))
+	require.NoError(t, os.Mkdir("late", 0o777))
+	for _, exchange := range pointOf(t, Options{}).Gen.Exchanges {
+		s.finish("late", exchange, ep.CUDA, 10, nil)
+	}
+	s.program("squeue", "mv late/* '"+s.pointDir("")+"'; echo 'COMPLETED|None|'")
+	require.NoError(t, s.run(RunOptions{DryRun: true}))
+	assert.Contains(t, s.log.String(), "2 already measured, 0 already queued, 0 to measure")
+}
+
 func TestAnotherJobWithTheSameIDIsNotOurs(t *testing.T) {
 	s := newSite(t)
 	require.NoError(t, s.run(RunOptions{}))

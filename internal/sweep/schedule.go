@@ -115,7 +115,12 @@ func (r *runner) newScheduler(ctx context.Context, all *schedule, workDir string
 	if r.Local {
 		return s, nil
 	}
-	return s, s.findQueued(ctx)
+	if err := s.findQueued(ctx); err != nil {
+		return nil, err
+	}
+	// A job that Slurm has just called ended may have saved results since the first look.
+	s.store = newStore()
+	return s, s.store.scanWorkDir(workDir)
 }
 
 func (s *scheduler) findQueued(ctx context.Context) error {
