@@ -16,7 +16,7 @@ var (
 	countNames  = []string{"count", "counts", "logical_count", "expert_count", "expert_counts", "load", "loads", "expert_load", "token_count", "num_tokens", "tokens"}
 
 	layerLabel  = regexp.MustCompile(`(?i)^(?:layers?|l)?[ _.]?(\d{1,9})$`)
-	expertLabel = regexp.MustCompile(`(?i)^(?:experts?|exp|e|count|load)?[ _.]?(\d{1,9})$`)
+	expertLabel = regexp.MustCompile(`(?i)^(?:experts?|exp|e|count|load)?[ _.]?(\d{1,9})(?:\.0+)?$`)
 )
 
 // labelled returns the number in a label such as "3" or "layer_3".

@@ -22,6 +22,7 @@ func TestTablesAndJSONThatNameTheirLayers(t *testing.T) {
 		"sep=;\nLayer;Expert 0;Expert 1;Expert 2\n3;1 200;0;7\n10;4;5,5;6\n",
 		"\"layer\",\"0\",\"1\",\"2\"\n\"3\",\"1,200\",\"0\",\"7\"\n10,4,5.5,6",
 		",0,1,2\n3,1.2e3,0,7\n10,4,5.5,6\n",
+		"layer,0.0,1.0,2.0\n3.0,1200.0,0.0,7.0\n10.0,4.0,5.5,6.0\n",
 		"e2,layer,e0,e1,total\n7,3,1200,0,1207\n6,10,4,5.5,15.5\n",
 		"layer,expert_1,expert_2,expert_3\n3,1200,0,7\n10,4,5.5,6\n",
 		"layer,gate #0 (hits),gate #1 (hits),gate #2 (hits),total\n3,1200,0,7,1207\n10,4,5.5,6,15.5\n",
