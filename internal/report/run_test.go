@@ -158,6 +158,25 @@ func TestTablesFitAndNoFormatHasNaN(t *testing.T) {
 	}
 }
 
+func TestOneTraceBesideOtherRoutingsTakesNoColumn(t *testing.T) {
+	random := resulttest.Case(ep.IntraNode, 128, 2)
+	traced := random
+	traced.Routing, traced.RoutingTrace, traced.Layer = ep.Recorded, "stats/", new(9)
+	cases := []ep.Case{random, traced}
+	assert.Equal(t, "IntraNode, trace, 128 tokens", Label(traced, Keys(cases)))
+	assert.Contains(t, SharedFacts(cases), Fact{"Routing", "trace from stats/, trace layer 9, seed 1"})
+
+	traced.Layer = new(10)
+	assert.Equal(t, "IntraNode, trace, layer 10, 128 tokens", Label(traced, Keys(append(cases, traced))))
+}
+
+func TestOnlyGroupedRoutingLimitsATokensGroups(t *testing.T) {
+	c := ep.Case{Routing: ep.Random, EPLBScope: ep.ScopeNode, ExpertGroups: 8, GroupsPerToken: 4}
+	assert.Equal(t, "8", groups(c))
+	c.Routing = ep.Grouped
+	assert.Equal(t, "4 of 8", groups(c))
+}
+
 func TestCSVHasARowForEachCase(t *testing.T) {
 	run := mixedRun()
 	run.Results[0].Case.Model = "=cmd()"

@@ -25,7 +25,9 @@ type Setting struct {
 	swept bool
 	// byKernel settings have a default that depends on the kernel type.
 	byKernel bool
-	numeric  bool
+	// ofTrace settings have a value only where the routing is recorded.
+	ofTrace bool
+	numeric bool
 }
 
 // The settings that tables always have a column for.
@@ -40,8 +42,8 @@ var nodesSetting = Setting{Name: "nodes", phrase: "%s node(s)", byKernel: true, 
 var Settings = []Setting{
 	KernelTypeSetting,
 	{Name: "routing", line: "Routing", phrase: "%s", swept: true, Value: func(c ep.Case) string { return string(c.Routing) }},
-	{Name: "trace", line: "Routing", phrase: "from %s", Value: func(c ep.Case) string { return c.RoutingTrace }},
-	{Name: "layer", line: "Routing", phrase: "layer %s", numeric: true, Value: func(c ep.Case) string { return optional(c.Layer) }},
+	{Name: "trace", line: "Routing", phrase: "from %s", ofTrace: true, Value: func(c ep.Case) string { return c.RoutingTrace }},
+	{Name: "layer", line: "Routing", phrase: "layer %s", ofTrace: true, numeric: true, Value: func(c ep.Case) string { return optional(c.Layer) }},
 	{Name: "skew", line: "Routing", phrase: "skew %s", numeric: true, Value: func(c ep.Case) string { return unless(0, c.Skew) }},
 	{Name: "groups", line: "Routing", phrase: "%s expert groups", Value: groups},
 	{Name: "seed", line: "Routing", phrase: "seed %s", numeric: true, Incidental: true, Value: func(c ep.Case) string { return fmt.Sprint(c.Seed) }},
@@ -102,9 +104,19 @@ func (s Setting) IsAxis() bool {
 }
 
 // Keys returns the settings that it takes to name a case among these: their Differences, less those
-// that only follow from the kernel type, as emulated nodes do.
+// that only follow from the kernel type, as emulated nodes do, or from the routing.
 func Keys(cases []ep.Case) []Setting {
-	return slices.DeleteFunc(Differences(cases), func(s Setting) bool { return s.followsKernelType(cases) })
+	return slices.DeleteFunc(Differences(cases), func(s Setting) bool { return s.followsKernelType(cases) || s.followsRouting(cases) })
+}
+
+// followsRouting is true of the one trace that is listed beside other routings.
+func (s Setting) followsRouting(cases []ep.Case) bool {
+	traced := recorded(cases)
+	return s.ofTrace && len(traced) > 0 && !s.Varies(traced)
+}
+
+func recorded(cases []ep.Case) []ep.Case {
+	return slices.DeleteFunc(slices.Clone(cases), func(c ep.Case) bool { return c.Routing != ep.Recorded })
 }
 
 func (s Setting) followsKernelType(cases []ep.Case) bool {
@@ -136,8 +148,12 @@ func SharedFacts(cases []ep.Case) Facts {
 	for _, line := range []string{"Shape", "Routing", "Data", "Timing"} {
 		var phrases []string
 		for _, s := range Settings {
-			if s.line == line && (!s.Varies(cases) || s.followsKernelType(cases)) {
+			switch {
+			case s.line != line:
+			case !s.Varies(cases) || s.followsKernelType(cases):
 				phrases = append(phrases, s.phraseWithExceptions(cases))
+			case s.followsRouting(cases):
+				phrases = append(phrases, "trace "+s.Phrase(recorded(cases)[0]))
 			}
 		}
 		facts = append(facts, Fact{line, joinPresent(", ", phrases...)})
@@ -160,10 +176,14 @@ func (s Setting) phraseWithExceptions(cases []ep.Case) string {
 }
 
 func groups(c ep.Case) string {
-	if c.ExpertGroups == 0 || c.Routing != ep.Grouped && c.EPLBScope != ep.ScopeNode {
+	switch {
+	case c.Routing == ep.Grouped && c.ExpertGroups > 0:
+		return fmt.Sprintf("%d of %d", c.GroupsPerToken, c.ExpertGroups)
+	case c.EPLBScope == ep.ScopeNode: // the groups shape the placement, and limit no token
+		return unless(0, c.ExpertGroups)
+	default:
 		return ""
 	}
-	return fmt.Sprintf("%d of %d", c.GroupsPerToken, c.ExpertGroups)
 }
 
 func unevenNodes(c ep.Case) string { return either(c.NodeSizes.Even(), "", spaced(c.NodeSizes)) }
