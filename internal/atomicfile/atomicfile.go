@@ -9,10 +9,17 @@ import (
 	"path/filepath"
 )
 
+// These may lead to a regular file, such as a batch job's log, which must not be replaced.
+var ownStreams = map[string]*os.File{"/dev/stdout": os.Stdout, "/dev/stderr": os.Stderr}
+
 // Write replaces the file at path. A link is followed, and a device or pipe is written in place.
 func Write(path string, data []byte) error {
 	path, inPlace, err := resolve(path)
 	if err != nil {
+		return err
+	}
+	if stream := ownStreams[path]; stream != nil {
+		_, err := stream.Write(data)
 		return err
 	}
 	if inPlace {
@@ -55,6 +62,8 @@ func IsStream(path string) bool {
 func resolve(path string) (target string, inPlace bool, err error) {
 	info, err := os.Stat(path)
 	switch {
+	case ownStreams[path] != nil:
+		return path, true, nil
 	case err != nil:
 		return path, false, nil // a new file; creating it will say what is wrong
 	case info.IsDir():
