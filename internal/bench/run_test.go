@@ -92,17 +92,32 @@ func TestInterruptionKeepsFinishedCases(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	r := small(2, ep.IntraNode)
-	r.MaxTokens = []int{1, 2, 3}
+	r.MaxTokens = slices.Repeat([]int{1}, mostCases) // the abort takes a moment to reach the ranks
 	run, err := Run(ctx, r, Observer{Save: func(run result.Run) error {
 		if len(run.Results) == 1 {
 			cancel()
-			time.Sleep(100 * time.Millisecond)
 		}
 		return nil
 	}})
 	assert.Equal(t, ep.ExitInterrupted, ep.ExitCode(err))
 	assert.Equal(t, "interrupted", run.Error)
 	assert.True(t, run.Results[0].Verified)
+}
+
+func TestOnlyTheAwkwardRoundHasOtherBatchSizes(t *testing.T) {
+	r := small(4, ep.IntraNode)
+	r.Base.TokensPerRank = []int{9, 0, 7, 3}
+	require.NoError(t, inSessions(r, func(_ context.Context, s *Session) error {
+		for _, round := range s.Inputs.Checked() {
+			var tokens []int
+			for _, batch := range round.Batches {
+				tokens = append(tokens, batch.Tokens())
+			}
+			assert.Equal(t, round.Number != 2, slices.Equal(tokens, r.Base.TokensPerRank), "round %d has %v", round.Number, tokens)
+			assert.LessOrEqual(t, slices.Max(tokens), s.Case.MaxTokens)
+		}
+		return nil
+	}))
 }
 
 func TestClippingIsReported(t *testing.T) {
