@@ -60,8 +60,8 @@ between most rounds. A failure prints the command that repeats its rounds.`,
 // repeatCommand keeps the user's flags, and narrows the lists among them to one case.
 func repeatCommand(cmd *cobra.Command) func(ep.Case, int, int) string {
 	narrowed := []string{
-		"duration", "rounds", "first-round", "world-size", "kernel-type", "max-tokens", "num-experts", "routing", "num-slots",
-		"skew", "routing-trace", "layer", "expert-groups", "groups-per-token", "eplb-policy", "eplb-scope",
+		"duration", "rounds", "first-round", "world-size", "kernel-type", "max-tokens", "num-experts", "num-experts-per-token",
+		"routing", "num-slots", "skew", "routing-trace", "layer", "expert-groups", "groups-per-token", "eplb-policy", "eplb-scope",
 	}
 	words := []string{"epbench", "stress"}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
@@ -70,8 +70,8 @@ func repeatCommand(cmd *cobra.Command) func(ep.Case, int, int) string {
 		}
 	})
 	return func(c ep.Case, firstRound, rounds int) string {
-		line := fmt.Sprintf("%s --world-size=%d --kernel-type=%s --max-tokens=%d --num-experts=%d --routing=%s",
-			strings.Join(words, " "), c.WorldSize, c.KernelType, c.MaxTokens, c.NumExperts, c.Routing)
+		line := fmt.Sprintf("%s --world-size=%d --kernel-type=%s --max-tokens=%d --num-experts=%d --num-experts-per-token=%d --routing=%s",
+			strings.Join(words, " "), c.WorldSize, c.KernelType, c.MaxTokens, c.NumExperts, c.TopK, c.Routing)
 		switch c.Routing {
 		case ep.Zipf:
 			line += fmt.Sprintf(" --skew=%v", c.Skew)
