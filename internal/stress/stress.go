@@ -58,11 +58,16 @@ const interrupted = "interrupted"
 
 // Run soaks every case, up to the first that fails. The process with the first rank gets the report.
 func Run(ctx context.Context, request bench.Request, o Options) (*Report, error) {
+	return runWith(ctx, request, o, func(*bench.Rank) {})
+}
+
+func runWith(ctx context.Context, request bench.Request, o Options, adapt func(*bench.Rank)) (*Report, error) {
 	if o.MaxDelay >= request.Timeout {
 		request.Rejected = ep.Inputf("--max-delay %v is not below --timeout %v, so a healthy rank would be given up; lower it", o.MaxDelay, request.Timeout)
 	}
 	var latest atomic.Pointer[Report]
 	err := bench.OnRanks(ctx, request, func(ctx context.Context, r *bench.Rank) error {
+		adapt(r)
 		cases, skipped, err := r.Cases(ctx)
 		if err != nil {
 			return err
