@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"reflect"
 	"slices"
 
@@ -164,19 +165,16 @@ func respell[T ~string](key string, name *T, choices []T) (err error) {
 	return nil
 }
 
-// loadOrNew starts a file if there is none. It refuses to replace anything but a tuning file.
+// loadOrNew starts a file if there is none, or an empty one, as mktemp makes. It refuses to replace
+// anything else but a tuning file.
 func loadOrNew(path string) (File, error) {
 	if err := atomicfile.Check(path); err != nil {
 		return File{}, ep.Inputf("--save-tuning-config %s: %w", path, err)
 	}
-	if atomicfile.IsStream(path) {
+	if info, err := os.Stat(path); atomicfile.IsStream(path) || errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
 		return File{Schema: Schema}, nil
 	}
-	f, err := Load(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return File{Schema: Schema}, nil
-	}
-	return f, err
+	return Load(path)
 }
 
 func (f File) find(key Key) int {

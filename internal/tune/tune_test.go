@@ -97,6 +97,12 @@ func TestSavingKeepsOtherEntriesAndOtherFiles(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []Entry{first, second}, saved.Entries)
 
+	require.NoError(t, os.Truncate(path, 0))
+	require.NoError(t, save(path, second))
+	saved, err = Load(path)
+	require.NoError(t, err)
+	assert.Equal(t, []Entry{second}, saved.Entries)
+
 	require.NoError(t, os.WriteFile(path, []byte(`{"schema": 1, "results": []}`), 0o600))
 	assert.ErrorContains(t, save(path, first), "not a tuning file")
 }
