@@ -59,6 +59,13 @@ func TestOneRanksFlagsEndAllRanks(t *testing.T) {
 	}
 }
 
+func TestADryRunWaitsForNoOtherRank(t *testing.T) {
+	first, last := newJob(t).startRank(0, 4, bench("--dry-run --max-tokens 3")), newJob(t).startRank(3, 4, bench("--dry-run --max-tokens 3"))
+	requireExit(t, []*process{first, last}, ep.ExitOK)
+	assert.Contains(t, first.stdout.String(), `"world_size": 4`)
+	assert.Empty(t, last.stdout.String())
+}
+
 func TestWorldSizeMustBeTheLaunchers(t *testing.T) {
 	for _, size := range []int{1, 2} {
 		requireExit(t, newJob(t).startAll(size, bench("--max-tokens 3 --world-size 4")), ep.ExitInput, "--world-size")
