@@ -3,27 +3,30 @@
 
 #include <iterator>
 
+#include "fp8_portable.h"
 #include "native.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
 #pragma GCC push_options
-#pragma GCC target("avx512f,avx512bw,avx512vl,prefer-vector-width=512")
-namespace ep_cpu::avx512 {
-typedef uint32_t Words __attribute__((vector_size(64), may_alias));
-EP_DEVICE void stream(char* to, Words v) { _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(v)); }
-#include "rows_body.h"
-}  // namespace ep_cpu::avx512
-#pragma GCC pop_options
-
-#pragma GCC push_options
-#pragma GCC target("avx2")
+#pragma GCC target("avx2,f16c")
+#include "fp8_avx2.h"
 namespace ep_cpu::avx2 {
 typedef uint32_t Words __attribute__((vector_size(32), may_alias));
 EP_DEVICE void stream(char* to, Words v) { _mm256_stream_si256(reinterpret_cast<__m256i*>(to), __m256i(v)); }
 #include "rows_body.h"
 }  // namespace ep_cpu::avx2
+#pragma GCC pop_options
+
+#pragma GCC push_options
+#pragma GCC target("avx512f,avx512bw,avx512vl,prefer-vector-width=512")
+namespace ep_cpu::avx512 {
+typedef uint32_t Words __attribute__((vector_size(64), may_alias));
+EP_DEVICE void stream(char* to, Words v) { _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(v)); }
+using avx2::sum_blocks;
+#include "rows_body.h"
+}  // namespace ep_cpu::avx512
 #pragma GCC pop_options
 #endif
 
@@ -46,7 +49,8 @@ const Isa kIsas[] = {
 #ifdef __x86_64__
     {"avx512", [] { return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"); },
      &avx512::kOps<false>, &avx512::kOps<true>},
-    {"avx2", [] { return __builtin_cpu_supports("avx2") != 0; }, &avx2::kOps<false>, &avx2::kOps<true>},
+    {"avx2", [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c"); },
+     &avx2::kOps<false>, &avx2::kOps<true>},
 #endif
     {"portable", [] { return true; }, &portable::kOps<false>, &portable::kOps<false>},
 };
