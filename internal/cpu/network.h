@@ -17,7 +17,12 @@ struct Frame {
   uint32_t kind;
   uint32_t word;  // the value of kWord, or the step of kSignal
   int64_t offset, bytes;
+  char padding[40] = {};
 };
+
+// Rows are whole cache lines, and so stay aligned in the kernel's buffers. Its copies may otherwise
+// take twice as long.
+static_assert(sizeof(Frame) == 64);
 
 class Network {
  public:

@@ -42,7 +42,8 @@ func frame(kind, word uint32, offset, size int64) []byte {
 	encoded, _ := binary.Append(nil, binary.LittleEndian, struct {
 		Kind, Word   uint32
 		Offset, Size int64
-	}{kind, word, offset, size})
+		Padding      [40]byte
+	}{Kind: kind, Word: word, Offset: offset, Size: size})
 	return encoded
 }
 
