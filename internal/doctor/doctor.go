@@ -55,7 +55,8 @@ func runWith(ctx context.Context, request Request, adapt func(*bench.Rank) error
 	found := latest
 	switch {
 	case err == nil:
-	case ctx.Err() != nil, ep.ExitCode(err) == ep.ExitInput && found.System.Backend == "" && !backendsDiffer(err):
+	case ctx.Err() != nil, ep.ExitCode(err) == ep.ExitInterrupted,
+		ep.ExitCode(err) == ep.ExitInput && found.System.Backend == "" && !backendsDiffer(err):
 		return nil, false, err
 	case found.System.Backend == "" && found.Checks[1].Status == Fail && request.Backend == ep.CUDA:
 		found.Checks = found.Checks[:1]

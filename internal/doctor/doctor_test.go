@@ -231,6 +231,17 @@ func TestAFailureThatEndsTheRunKeepsTheEarlierChecks(t *testing.T) {
 	assert.Contains(t, found.check(checkLinks).Detail, "not reached")
 }
 
+func TestAnotherRanksInterruptIsNoFinding(t *testing.T) {
+	found, _, err := runWith(t.Context(), request(2, 0), func(r *bench.Rank) error {
+		if r.Rank() == 1 {
+			return &ep.Error{Code: ep.ExitInterrupted, Err: errors.New("interrupted")}
+		}
+		return nil
+	})
+	assert.Nil(t, found)
+	assert.Equal(t, ep.ExitInterrupted, ep.ExitCode(err))
+}
+
 func TestEveryPairMeetsOnceInFewSteps(t *testing.T) {
 	for _, ranks := range []int{1, 2, 3, 7, 8, 72, 128} {
 		steps, met := schedule(pairsWhere(ranks, func(pair) bool { return true })), map[pair]bool{}

@@ -78,6 +78,9 @@ type Report struct {
 	SlowRanks []int     `json:"slow_ranks"`
 	// SlowLinks are the pairs that no slow rank explains.
 	SlowLinks []pair `json:"slow_links"`
+
+	// endedBy is the error that cut the run short, if any.
+	endedBy error
 }
 
 // add records the check that is next in order.
@@ -88,6 +91,7 @@ func (r *Report) add(c Check) {
 
 // stop blames an error that ended the run on the check at hand.
 func (r *Report) stop(err error) {
+	r.endedBy = err
 	if len(r.Checks) == len(order) {
 		r.Checks = append(r.Checks, Check{Name: "shutdown", Status: Fail, Detail: err.Error()})
 		return
@@ -109,10 +113,12 @@ func (r *Report) named(status Status) []string {
 	return names
 }
 
-// Err is nil unless a check failed or, if strict, warned.
+// Err is nil unless a check failed or, if strict, warned. It quotes what ended the run, since the
+// rank that prints the report may be the one that was lost.
 func (r *Report) Err(strict bool) error {
 	if failed := r.named(Fail); len(failed) > 0 {
-		return ep.Machinef("%s failed: %s", report.Count(len(failed), "check"), strings.Join(failed, ", "))
+		return ep.Machinef("%s failed: %s%s", report.Count(len(failed), "check"), strings.Join(failed, ", "),
+			when(r.endedBy != nil, "; the run ended: %v", r.endedBy))
 	}
 	if warned := r.named(Warn); strict && len(warned) > 0 {
 		return ep.Machinef("--strict, and %s warned: %s", report.Count(len(warned), "check"), strings.Join(warned, ", "))
