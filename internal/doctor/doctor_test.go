@@ -257,6 +257,29 @@ func TestEveryPairMeetsOnceInFewSteps(t *testing.T) {
 	}
 }
 
+func TestOfTwoHostsNeitherIsBlamedForWhatLiesBetween(t *testing.T) {
+	for _, c := range []struct {
+		hosts ep.Topology
+		ranks []int
+		pairs int
+	}{
+		{ep.Topology{4, 4}, nil, 16},
+		{ep.Topology{3, 5}, nil, 15},
+		{ep.Topology{4, 1}, []int{4}, 0},
+		{ep.Topology{2, 2, 2}, []int{2, 3}, 0},
+	} {
+		var links []Link // all that the second host sends to others is slow
+		for _, p := range pairsWhere(c.hosts.Ranks(), func(p pair) bool { return c.hosts.Node(p[0]) != c.hosts.Node(p[1]) }) {
+			for i, from := range p {
+				links = append(links, Link{From: from, To: p[1-i], Slow: c.hosts.Node(from) == 1})
+			}
+		}
+		ranks, pairs := culprits(links)
+		assert.ElementsMatch(t, c.ranks, ranks, c.hosts)
+		assert.Len(t, pairs, c.pairs, c.hosts)
+	}
+}
+
 func TestLikeIsComparedWithLikeOn72Ranks(t *testing.T) {
 	r := Report{System: result.System{Ranks: make([]result.Rank, 72)}}
 	for from := range 72 {

@@ -178,31 +178,34 @@ func (v *visit) compareLinks(ctx context.Context) error {
 }
 
 // culprits names the ranks most of whose links on some path are slow, and then the slow pairs that remain.
+// If the same holds for all of a rank's slow partners, as between just two hosts, either side may be at fault.
 func culprits(links []Link) (ranks []int, pairs []pair) {
 	type end struct {
 		rank int
 		path string
 	}
 	partners := map[end]int{}
-	slow := map[pair]string{}
+	slow := map[pair]bool{}
 	for _, l := range links {
 		partners[end{l.From, l.Path}]++
 		if l.Slow {
-			slow[pairOf(l.From, l.To)] = l.Path
+			slow[pairOf(l.From, l.To)] = true
 		}
 	}
 	for {
 		counts, worst := map[end]int{}, end{rank: -1}
 		pairs = []pair{}
-		for _, l := range links {
-			if _, is := slow[pairOf(l.From, l.To)]; is {
-				e := end{l.From, l.Path}
-				if counts[e]++; counts[e] >= 2 && 4*counts[e] >= 3*partners[e] && counts[e] > counts[worst] {
-					worst = e
-				}
-				if l.From < l.To {
-					pairs = append(pairs, pair{l.From, l.To})
-				}
+		left := slices.DeleteFunc(slices.Clone(links), func(l Link) bool { return !slow[pairOf(l.From, l.To)] })
+		for _, l := range left {
+			counts[end{l.From, l.Path}]++
+		}
+		mostlySlow := func(e end) bool { return counts[e] >= 2 && 4*counts[e] >= 3*partners[e] }
+		for _, l := range left {
+			if e := (end{l.From, l.Path}); mostlySlow(e) && !mostlySlow(end{l.To, l.Path}) && counts[e] > counts[worst] {
+				worst = e
+			}
+			if l.From < l.To {
+				pairs = append(pairs, pair{l.From, l.To})
 			}
 		}
 		if worst.rank < 0 {
