@@ -181,14 +181,15 @@ func (f *caseFlags) request(cmd *cobra.Command) bench.Request {
 	r.KernelTypes, r.Routings = distinct(r.KernelTypes), distinct(r.Routings)
 	r.MaxTokens, r.NumSlots, r.Notices = distinct(r.MaxTokens), distinct(r.NumSlots), distinct(r.Notices)
 	r.Command, r.Stderr = append([]string{"epbench"}, os.Args[1:]...), cmd.ErrOrStderr()
+	r.Settings = []cluster.Setting{{Name: "the command", Value: cmd.Name()}}
 	if f.tuningConfig != "" {
 		var file tune.File
 		file, r.Rejected = tune.Load(f.tuningConfig)
+		r.Settings = append(r.Settings, cluster.Setting{Name: "what --tuning-config holds", Value: file.Digest()})
 		r.Tune = func(c ep.Case, backend ep.BackendName, device ep.Device) (ep.Case, string) {
 			return file.Apply(f.tuningConfig, c, backend, device, f.Transport)
 		}
 	}
-	r.Settings = []cluster.Setting{{Name: "the command", Value: cmd.Name()}}
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if flag.Changed && flag.Annotations[notApplicable] != nil {
 			r.Notices = append(r.Notices, "--"+flag.Name+" does not apply to "+cmd.Name()+", and has no effect")

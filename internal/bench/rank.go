@@ -88,6 +88,9 @@ func OnRanks(ctx context.Context, request Request, body func(context.Context, *R
 			cluster.Setting{Name: "the backend", Value: string(p.backend)},
 			cluster.Setting{Name: "the kernels' source", Value: kernels.Fingerprint()}),
 	}
+	if launch.Processes() {
+		options.Settings = append(options.Settings, p.fileSettings()...)
+	}
 	var nvml *gpuinfo.Library
 	if p.backend == ep.CUDA {
 		if library, err := gpuinfo.Open(); err == nil { // without it, results only lack the GPUs' details

@@ -57,7 +57,7 @@ func compareSettings(hellos []hello) error {
 	if len(differences) == 0 {
 		return nil
 	}
-	return ep.Inputf("ranks disagree on %s; start all ranks with the same program and flags", strings.Join(differences, "; and on "))
+	return ep.Inputf("ranks disagree on %s; start all ranks with the same program, flags and files", strings.Join(differences, "; and on "))
 }
 
 // nameRanks words a set of ranks: "ranks 0-2, 5 on node1, node2".

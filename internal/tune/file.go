@@ -3,6 +3,7 @@ package tune
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -175,6 +176,11 @@ func loadOrNew(path string) (File, error) {
 		return File{Schema: Schema}, nil
 	}
 	return Load(path)
+}
+
+// Digest tells apart files whose entries differ.
+func (f File) Digest() string {
+	return fmt.Sprintf("digest %.6x", sha256.Sum256(fmt.Append(nil, f.Entries)))
 }
 
 func (f File) find(key Key) int {

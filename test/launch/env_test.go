@@ -3,6 +3,8 @@ package launch
 import (
 	"crypto/rand"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -55,6 +57,30 @@ func TestOneRanksFlagsEndAllRanks(t *testing.T) {
 			ranks := []*process{j.startRank(0, 3, bench(agreed)), j.startRank(1, 3, bench(agreed+flags)), j.startRank(2, 3, bench(agreed))}
 			requireExit(t, ranks, ep.ExitInput, strings.Fields(flags)[0])
 			requireExit(t, []*process{ranks[0], ranks[2]}, ep.ExitInput, want)
+		})
+	}
+}
+
+func TestCopiesOfAFileMustBeTheSame(t *testing.T) {
+	for flag, text := range map[string]string{
+		"--model":         `{"hidden_size": 64, "n_routed_experts": 16, "num_experts_per_tok": %d}`,
+		"--routing-trace": `{"0": [%d, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]}`,
+		"--tuning-config": `{"schema": 1, "tuning": [{"backend": "cpu", "device": "x", "kernel_type": "IntraNode", "node_sizes": [2],
+			"max_tokens": %d, "hidden_dim": 8, "num_experts_per_token": 1, "dtype": "bf16", "combine_dtype": "bf16", "quant_type": "none",
+			"cache": "warm", "transport": "auto", "dispatch": {"blocks": 1, "warps": 1}, "combine": {"blocks": 1, "warps": 1}}]}`,
+	} {
+		t.Run(flag, func(t *testing.T) {
+			start := func(values ...int) (ranks []*process) {
+				j := newJob(t)
+				for rank, value := range values {
+					j.dir = t.TempDir() // as on a node of its own
+					require.NoError(t, os.WriteFile(filepath.Join(j.dir, "copy.json"), fmt.Appendf(nil, text, value), 0o644))
+					ranks = append(ranks, j.startRank(rank, len(values), bench("--max-tokens 3 "+flag+" copy.json")))
+				}
+				return ranks
+			}
+			requireRun(t, start(2, 2))
+			requireExit(t, start(2, 3), ep.ExitInput, `disagree on what `+flag+` holds: .*\(rank 1 on `)
 		})
 	}
 }
