@@ -162,8 +162,9 @@ func (w *window) connectNCCL(ctx context.Context) error {
 // greet swaps a word with each network peer, outside any capture, since NCCL connects two ranks
 // at their first message. A case that uses GIN sends messages too, to measure its limit.
 func (w *window) greet(ctx context.Context) error {
-	if len(w.spec.NetworkPeers) == 0 {
-		return nil
+	// A thread that is still allocating could wait for this rank's NCCL kernel, which waits for it.
+	if err := w.b.barrier(ctx); err != nil || len(w.spec.NetworkPeers) == 0 {
+		return err
 	}
 	// The window has not been zeroed yet, and is at least a granule long.
 	const word = 16

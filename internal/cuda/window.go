@@ -16,8 +16,8 @@ import (
 
 // window is a rank's memory for one case.
 //
-// Allocating, instantiating and freeing may each wait for the whole GPU. So they happen only
-// between barriers, when no rank has a kernel running that could be waiting for this one.
+// Allocating, instantiating and freeing may each wait for all of the process's GPUs. So they happen
+// only between barriers, when no rank has a kernel running that could be waiting for this one.
 type window struct {
 	b    *backend
 	spec ep.WindowSpec

@@ -57,6 +57,8 @@ func TestBenchVerifiesOnEveryTransport(t *testing.T) {
 			ran: "IntraNode:p2p IntraNodeLL:p2p " + allTypes("p2p", "device-memory"), mentions: "NCCL needs a GPU for each rank"},
 		"more ranks on a GPU than CUDA's default queues": {
 			flags: "--kernel-type IntraNode --world-size 9 --dispatch-block-num 1 --combine-block-num 1", machine: "GPUS=1 SMS=9", ran: "IntraNode:p2p"},
+		"eight threads allocate for NCCL, case after case": {flags: "--kernel-type NCCL --max-tokens 1,2,3,4,5,6", machine: "GPUS=8",
+			ran: strings.Repeat(nccl, 6)[1:]},
 		"windows": {flags: "--kernel-type IntraNode,InterNodeV1 --transport lsa --zero-copy 0", machine: "GPUS=4",
 			ran: "IntraNode:lsa InterNodeV1:lsa+device-memory"},
 		"two hosts": {flags: all, machine: "GPUS=2", hosts: []int{0, 0, 1, 1},

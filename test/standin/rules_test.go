@@ -38,6 +38,7 @@ func TestTheStandInIsStrict(t *testing.T) {
 		"illegal_calls_spoil_a_capture":              {0, "refused cudaMalloc"},
 		"grids_past_the_resident_limit_hang":         {0, "device 0 hangs"},
 		"a_process_cannot_open_its_own_handle":       {0, "its own handle"},
+		"allocating_beside_nccl_may_hang":            {0, "violation allocating may hang"},
 		"nccl_must_be_polled":                        {0, "still in progress"},
 	} {
 		t.Run(rule, func(t *testing.T) {

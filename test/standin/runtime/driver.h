@@ -22,6 +22,7 @@ struct Device {
   std::set<const void*> loaded_kernels = {};
   std::vector<Queue*> queues = {};
   int streams_made = 0, unfinished_work = 0;
+  int uncaptured_nccl_groups = 0;  // that have not ended
   cudaError_t sticky = cudaSuccess;
 
   // As on a GPU, the error lasts, and the device's kernels end where they stand.

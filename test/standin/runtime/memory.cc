@@ -62,6 +62,11 @@ void* map_segment(Allocation::Kind kind, std::shared_ptr<Segment> segment, size_
 
 void* allocate(Allocation::Kind kind, size_t bytes) {
   synchronize_device();
+  for (const Device& device : devices()) {
+    if (device.uncaptured_nccl_groups && !device.sticky)
+      violation("allocating may hang, since NCCL's kernel on device %d may wait for this thread",
+                device.index);
+  }
   if (takes_device_memory(kind)) {
     require(bytes <= settings().memory_bytes - current_device().used_bytes, cudaErrorMemoryAllocation,
             nullptr);

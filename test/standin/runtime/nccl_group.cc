@@ -63,8 +63,13 @@ void run_group(Queue& queue, ncclComm& comm, const std::vector<Transfer>& transf
 
 void queue_group(const Group& ended) {
   ended.stream->awaits_nccl = false;
-  if (ended.stream->recording) ended.stream->recording->holds.push_back(ended.comm->held_by_graphs);
-  submit(ended.stream, [ended](Queue& queue) { run_group(queue, *ended.comm, ended.transfers); });
+  const bool captured = ended.stream->recording != nullptr;
+  if (captured) ended.stream->recording->holds.push_back(ended.comm->held_by_graphs);
+  submit(ended.stream, [ended, captured](Queue& queue) {
+    run_group(queue, *ended.comm, ended.transfers);
+    queue.device.uncaptured_nccl_groups -= !captured;
+  });
+  ended.stream->queue.device.uncaptured_nccl_groups += !captured;
 }
 
 }  // namespace

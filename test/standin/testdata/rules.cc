@@ -184,6 +184,28 @@ void nccl_must_be_polled() {
   EXPECT(ncclCommQueryProperties(comm, &properties) == ncclSuccess);
 }
 
+void allocating_beside_nccl_may_hang() {
+  ncclUniqueId id;
+  ncclComm_t comms[2];
+  ncclConfig_t config = {0};
+  const auto finish = [](ncclComm_t comm) {
+    for (ncclResult_t state = ncclInProgress; state == ncclInProgress;) ncclCommGetAsyncError(comm, &state);
+  };
+  EXPECT(ncclGetUniqueId(&id) == ncclSuccess);
+  const Gpu late(1);
+  ncclCommInitRankConfig(&comms[1], 2, id, 1, &config);
+  const Gpu early(0);
+  ncclCommInitRankConfig(&comms[0], 2, id, 0, &config);
+  finish(comms[0]);
+  ncclGroupStart();
+  EXPECT(ncclRecv(early.memory, 1, ncclUint8, 1, comms[0], early.stream) == ncclSuccess);
+  ncclGroupEnd();
+  finish(comms[0]);
+  OK(cudaSetDevice(1));
+  void* more;
+  OK(cudaMalloc(&more, 1));
+}
+
 }  // namespace
 
 EmulatedKernel emulated_kernel(int) { return nullptr; }
@@ -203,6 +225,7 @@ int main(int, char** argv) {
       RULE(grids_past_the_resident_limit_hang),
       RULE(a_process_cannot_open_its_own_handle),
       RULE(nccl_must_be_polled),
+      RULE(allocating_beside_nccl_may_hang),
   };
   rules.at(argv[1])();
   _Exit(0);
