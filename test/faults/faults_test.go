@@ -139,7 +139,7 @@ var faults = []fault{
 		patch{"kernels/platform/gin.h", `ncclGin_StrongSignalInc`, `ncclGin_WeakSignalInc`},
 		[]catcher{
 			emulated{underTSan, ep.InterNodeV1, ep.GIN, asItIs, race},
-			verified{overGIN + "--kernel-type InterNode", ginHosts, anyPhase},
+			verified{overGIN + "--kernel-type InterNode,AsyncLL --max-tokens 4,5,6,7,8,9", ginHosts, anyPhase},
 		},
 	},
 	{
