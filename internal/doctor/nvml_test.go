@@ -75,7 +75,6 @@ func mockNVML(t *testing.T) *server.Device {
 		g.SetMigModeFunc = nil
 		g.GetClockInfoFunc, g.GetMaxClockInfoFunc = clock(1980), clock(1980)
 		g.GetNvLinkStateFunc, g.GetFieldValuesFunc = linksUp(4), counters(func() byte { return 9 })
-		g.GetNvLinkVersionFunc = func(int) (uint32, nvml.Return) { return 6, nvml.SUCCESS }
 		g.GetCurrentClocksEventReasonsFunc, g.GetGpuFabricInfoFunc = answer[uint64](0x1), answer(nvml.GpuFabricInfo{})
 		g.GetPowerUsageFunc, g.GetEnforcedPowerLimitFunc = answer[uint32](100e3), answer[uint32](700e3)
 		g.GetComputeRunningProcessesFunc = answer([]nvml.ProcessInfo{{Pid: uint32(os.Getpid())}})

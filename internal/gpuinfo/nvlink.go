@@ -16,10 +16,15 @@ var errorFields = []uint32{
 	nvml.FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
 }
 
-// linkGBps is a link's nominal rate in one direction, by NVML's number for its version: 1 is
-// NVLink 1, 2 to 6 are NVLink 2.0 to 4.0, and 7 is NVLink 5. NVML's own speed fields give the
+// linkGBps is a link's nominal rate in one direction, by compute capability. NVML's link version
+// is no guide: 7 is NVLink 5 in its header, and NVLink 4 in the driver's. Its speed fields give the
 // signalling rate, which is higher than any that data can reach.
-var linkGBps = map[uint32]float64{1: 20, 2: 25, 3: 25, 4: 25, 5: 25, 6: 25, 7: 50}
+var linkGBps = map[[2]int]float64{{8, 0}: 25, {9, 0}: 25, {10, 0}: 50, {10, 3}: 50}
+
+func (g nvmlGPU) nominalLinkGBps() float64 {
+	major, minor, status := g.GetCudaComputeCapability()
+	return known(linkGBps[[2]int{major, minor}], status)
+}
 
 func (g nvmlGPU) links() []Link {
 	var links []Link
@@ -31,7 +36,7 @@ func (g nvmlGPU) links() []Link {
 		errors, counted := g.linkErrors(index)
 		link := Link{Index: index, Up: state == nvml.FEATURE_ENABLED, Errors: errors, Uncounted: !counted}
 		if link.Up {
-			link.GBps = linkGBps[known(g.GetNvLinkVersion(index))]
+			link.GBps = g.nominalLinkGBps()
 		}
 		links = append(links, link)
 	}

@@ -31,7 +31,6 @@ func dgx(t *testing.T, missing ...string) (*Library, *server.Device, ep.Device) 
 	g := s.Devices[3].(*server.Device)
 	g.GetClockInfoFunc = func(c nvml.ClockType) (uint32, nvml.Return) { return 1000 + uint32(c), nvml.SUCCESS }
 	g.GetMaxClockInfoFunc = func(nvml.ClockType) (uint32, nvml.Return) { return 7, nvml.ERROR_NOT_SUPPORTED }
-	g.GetNvLinkVersionFunc = func(int) (uint32, nvml.Return) { return 6, nvml.SUCCESS }
 	g.GetNvLinkStateFunc = func(link int) (nvml.EnableState, nvml.Return) {
 		switch {
 		case link >= 18:
@@ -75,6 +74,15 @@ func TestDescribe(t *testing.T) {
 	assert.Equal(t, described, library.Describe(ep.Device{ID: "a MIG instance", PCIBusID: g.PciBusID}))
 	assert.Nil(t, library.Describe(ep.Device{ID: "unknown"}))
 	assert.Equal(t, 8, Present())
+}
+
+func TestLinkRatesFollowTheGPU(t *testing.T) {
+	library, g, device := dgx(t)
+	g.GetNvLinkVersionFunc = func(int) (uint32, nvml.Return) { return 7, nvml.SUCCESS } // NVLink 4 or 5
+	for capability, rate := range map[[2]int]float64{{8, 0}: 25, {9, 0}: 25, {10, 0}: 50, {10, 3}: 50, {99, 0}: 0} {
+		g.GetCudaComputeCapabilityFunc = func() (int, int, nvml.Return) { return capability[0], capability[1], nvml.SUCCESS }
+		assert.InDelta(t, 17*rate, library.Describe(device).NVLinkGBps, 0, "%v", capability)
+	}
 }
 
 func TestThrottling(t *testing.T) {
