@@ -38,15 +38,23 @@ void GridRunner::run(Multiprocessors& gpu, uint32_t blocks, uint32_t threads,
   finished_.acquire();
 }
 
+// To TSan a fiber is one thread, so there a stream keeps its own. Otherwise streams share them, since
+// Linux limits a process's mappings, and a stack takes two.
+std::vector<Fiber*>& GridRunner::spare_fibers() {
+  static auto& shared = *new std::vector<Fiber*>;
+  return __tsan_create_fiber ? own_fibers_ : shared;
+}
+
 void GridRunner::start_block(Multiprocessors& gpu, uint32_t index, uint32_t blocks, uint32_t threads) {
   Block* const block = new Block;
   block->index = index, block->grid_blocks = blocks, block->live = threads;
   block->gpu = &gpu, block->sm_free_warps = take_room(gpu, threads / kLanes);
   block->threads.reserve(threads);
+  std::vector<Fiber*>& spare = spare_fibers();
   for (uint32_t i = 0; i < threads; i++) {
-    if (spare_.empty()) spare_.push_back(new Fiber);
-    Fiber* const fiber = spare_.back();
-    spare_.pop_back();
+    if (spare.empty()) spare.push_back(new Fiber);
+    Fiber* const fiber = spare.back();
+    spare.pop_back();
     fiber->thread = &block->threads.emplace_back(Thread{block, i, fiber});
     start(*fiber, {launcher_->place.rank, int(index), int(i / kLanes)},
           [this, fiber] { run_thread(*fiber->thread); });
@@ -57,7 +65,7 @@ void GridRunner::run_thread(Thread& thread) {
   launched_.acquire();
   (*kernel_)();
   finished_.release();
-  spare_.push_back(thread.fiber);
+  spare_fibers().push_back(thread.fiber);
   Block* const block = thread.block;
   if (--block->live) return block->check_progress();
   *block->sm_free_warps += block->threads.size() / kLanes;

@@ -22,7 +22,7 @@ struct Multiprocessors {
   int waiting = 0;
 };
 
-// Runs one stream's kernels. It keeps its fibers to itself, since to TSan a fiber is one thread.
+// Runs one stream's kernels.
 class GridRunner {
  public:
   // Returns, to the calling fiber, when every thread has.
@@ -31,11 +31,12 @@ class GridRunner {
  private:
   void start_block(Multiprocessors& gpu, uint32_t index, uint32_t blocks, uint32_t threads);
   void run_thread(Thread& thread);
+  std::vector<Fiber*>& spare_fibers();
 
   const std::function<void()>* kernel_ = nullptr;
   Fiber* launcher_ = nullptr;
   uint32_t unfinished_blocks_ = 0;
-  std::vector<Fiber*> spare_;
+  std::vector<Fiber*> own_fibers_;
   Ordering launched_, finished_;
 };
 
