@@ -10,7 +10,10 @@ import (
 )
 
 // These may lead to a regular file, such as a batch job's log, which must not be replaced.
-var ownStreams = map[string]*os.File{"/dev/stdout": os.Stdout, "/dev/stderr": os.Stderr}
+var ownStreams = map[string]*os.File{
+	"/dev/stdout": os.Stdout, "/dev/fd/1": os.Stdout, "/proc/self/fd/1": os.Stdout,
+	"/dev/stderr": os.Stderr, "/dev/fd/2": os.Stderr, "/proc/self/fd/2": os.Stderr,
+}
 
 // Write replaces the file at path. A link is followed, and a device or pipe is written in place.
 func Write(path string, data []byte) error {
