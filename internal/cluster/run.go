@@ -84,6 +84,7 @@ func Run(ctx context.Context, l Launch, ranks int, o Options, body func(context.
 	r.Timeout, r.SetupTimeout = cmp.Or(max(o.Timeout, 0), defaultTimeout), cmp.Or(max(o.SetupTimeout, 0), defaultSetupTimeout)
 	r.ctx, r.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	defer r.cancel(nil)
+	defer preventStalls()()
 
 	var err error
 	if l.Size > 1 {
